@@ -1,0 +1,78 @@
+"""Checks on arguments, and on what the user's functions return."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pmc_ref.errors import PMCError
+
+Array: TypeAlias = NDArray[np.float64]
+#: A function of points ``(n, p)`` that returns ``(n, ...)``: a log density, or ``h``.
+PointFunction: TypeAlias = Callable[[Array], Any]
+
+
+def check_rng(rng: object) -> None:
+    """Refuse anything but a `numpy.random.Generator`."""
+    if not isinstance(rng, np.random.Generator):
+        raise TypeError(
+            f"rng must be a numpy.random.Generator, not {type(rng).__name__}; "
+            "make one with rng=np.random.default_rng(seed)"
+        )
+
+
+def as_count(value: Any, name: str, *, minimum: int = 1) -> int:
+    """Return `value` as an int of at least `minimum`. Whole floats such as 1e6 count."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < minimum:
+        raise PMCError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
+    return operator.index(value)
+
+
+def as_array(value: Any, name: str) -> Array:
+    """Return `value` as a C-ordered float64 array, which may share its memory."""
+    if hasattr(value, "detach"):  # a tensor that tracks gradients
+        value = value.detach()
+    if np.ma.is_masked(value):
+        raise PMCError(f"{name} has masked entries; drop or fill them")
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"its type is {array.dtype}")
+        return np.asarray(array, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise PMCError(f"{name} must be a rectangular array of real numbers: {error}") from None
+
+
+def show(point: Any) -> str:
+    """Format a point for a message, on one line."""
+    return np.array2string(
+        np.asarray(point), precision=6, separator=", ", threshold=12, max_line_width=10**6
+    ).replace("\n", "")
+
+
+def evaluate_h(h: PointFunction | None, x: Array) -> NDArray[Any]:
+    """Return ``h(x)`` as ``(n, ...)``: booleans if `h` gave them, otherwise finite float64."""
+    if h is None:
+        return x
+    advice = "h must map points (n, p) to (n, ...), so index coordinates as x[:, 0]"
+    # With n = p, a function of one point would return the right shape by accident.
+    points = np.concatenate([x, x[:1]]) if len(x) == x.shape[1] else x.copy()
+    try:
+        values = h(points)
+    except IndexError as error:
+        raise PMCError(f"h failed on points of shape {x.shape} ({error}); {advice}") from error
+    is_boolean = getattr(values, "dtype", None) == np.bool_
+    values = np.asarray(values) if is_boolean else as_array(values, "the result of h")
+    if values.shape[:1] != (len(points),):
+        raise PMCError(f"h returned shape {values.shape} for points {points.shape}; {advice}")
+    if not is_boolean and not np.isfinite(values).all():
+        where = tuple(np.argwhere(~np.isfinite(values))[0])
+        raise PMCError(
+            f"h returned {values[where]} at the point {show(x[where[0] % len(x)])}; "
+            "it must be finite wherever the distribution has mass"
+        )
+    return np.asarray(values[: len(x)])

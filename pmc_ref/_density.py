@@ -1,0 +1,74 @@
+"""Calling a user's log density safely."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pmc_ref._checks import Array, PointFunction, as_array, show
+from pmc_ref._workers import Mapper
+from pmc_ref.errors import PMCError
+
+_SHAPE_ADVICE = (
+    "it must map points (n, p) to (n,), so index coordinates as x[:, 0]; "
+    "if it takes one point at a time, pass vectorized=False"
+)
+
+
+def checked_density(
+    log_density: PointFunction,
+    *,
+    vectorized: bool = True,
+    mapper: Mapper = map,
+    name: str = "log_density",
+) -> Callable[[Array], Array]:
+    """Wrap a log density so that it maps ``(n, p)`` to ``(n,)`` without NaN or +inf, or raises.
+
+    The density sees a copy of the points, so editing them in place is harmless.
+    """
+    if not callable(log_density):
+        raise PMCError(
+            f"{name} must be a function, not {type(log_density).__name__}; "
+            "for a Target, pass target.log_density"
+        )
+
+    def all_at_once(x: Array) -> Array:
+        n, p = x.shape
+        # With n = p, a function of one point would return the right shape by accident.
+        points = np.concatenate([x, x[:1]]) if n == p else x.copy()
+        try:
+            result = log_density(points)
+        except PMCError:
+            raise
+        except (IndexError, TypeError, ValueError) as error:
+            raise PMCError(
+                f"{name} failed on points of shape {points.shape} ({error}); {_SHAPE_ADVICE}"
+            ) from error
+        values = as_array(result, f"the result of {name}")
+        if values.shape not in ((len(points),), (len(points), 1)):
+            raise PMCError(
+                f"{name} returned shape {values.shape} for points {points.shape}; {_SHAPE_ADVICE}"
+            )
+        return values.reshape(-1)[:n].copy()
+
+    def one_by_one(x: Array) -> Array:
+        values = as_array(list(mapper(log_density, x.copy())), f"the result of {name}")
+        if values.size != len(x):
+            raise PMCError(
+                f"with vectorized=False, {name} must return one number for a point, "
+                f"not shape {values.shape[1:]}"
+            )
+        return values.reshape(-1)
+
+    def density(x: Array) -> Array:
+        # Unguarded logs outside the support are reported below, with the point.
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            values = all_at_once(x) if vectorized else one_by_one(x)
+        if len(x) and not values.max() < np.inf:
+            row = int(np.argmin(values < np.inf))
+            raise PMCError(
+                f"{name} returned {values[row]} at the point {show(x[row])}; "
+                "return -inf outside the support, and a finite number inside it"
+            )
+        return values
+
+    return density

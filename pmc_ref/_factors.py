@@ -1,0 +1,94 @@
+"""Turning ``samples`` into K factors with matching, usable columns."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from pmc_ref._checks import Array, as_array
+from pmc_ref._draws import Columns, Draws, as_draws
+from pmc_ref.errors import PMCError
+
+_FORMS = (
+    "pass an array (S, K, p) with one row for each draw, or a list of the K factors, each "
+    "(S_k,), (S_k, p) or (chains, draws, p); for an array (K, S, p), pass list(samples)"
+)
+
+
+def as_factors(samples: Any, columns: Columns = None) -> list[Draws]:
+    """Return the factors, each with the same columns in the same order."""
+    if not isinstance(samples, list | tuple):
+        if isinstance(samples, Mapping) or hasattr(samples, "columns") or hasattr(samples, "draws"):
+            raise PMCError(f"samples is a single {type(samples).__name__}; {_FORMS}")
+        array = as_array(samples, "samples")
+        if array.ndim != 3 or array.shape[0] < array.shape[1]:
+            raise PMCError(f"samples has shape {array.shape}; {_FORMS}")
+        samples = list(np.swapaxes(array, 0, 1))
+    if len(samples) < 2:
+        raise PMCError(f"a product needs at least two factors, not {len(samples)}; {_FORMS}")
+    factors = [as_draws(x, f"factor {k}", columns=columns) for k, x in enumerate(samples)]
+    named = [factor.names for factor in factors if factor.names]
+    if any(set(names) != set(named[0]) for names in named):
+        shared = [name for name in named[0] if all(name in names for names in named)]
+        local = list(dict.fromkeys(n for names in named for n in names if n not in shared))
+        raise PMCError(
+            f"the factors have different columns: all have {brief(shared)}, but only some have "
+            f"{brief(local)}; name the shared parameters with columns="
+        )
+    widths = [factor.values.shape[2] for factor in factors]
+    if len(set(widths)) > 1:
+        raise PMCError(
+            f"the factors have different numbers of columns, {brief(widths)}; "
+            "pick the shared parameters with columns="
+        )
+    if not named:
+        return factors
+    if len(named) < len(factors) and len(set(named)) > 1:
+        raise PMCError(
+            "some factors have unnamed columns, and the named ones differ in their order; "
+            "name them all, or fix the order with the same columns in every factor"
+        )
+    return [
+        as_draws(factor, columns=named[0])
+        if factor.names and factor.names != named[0]
+        else Draws(factor.values, named[0])
+        for factor in factors
+    ]
+
+
+def moments(draws: Draws, name: str) -> tuple[Array, Array]:
+    """Return a factor's mean and covariance, or say which column makes the latter singular."""
+    x = draws.points
+    n, p = x.shape
+    if n <= p + 1:
+        raise PMCError(
+            f"{name} has too few draws: {n}, for {p} columns; it needs many more draws than "
+            "dimensions"
+        )
+    if (constant := np.flatnonzero((x == x[0]).all(axis=0))).size:
+        raise PMCError(
+            f"{name} is constant in {draws.column(constant[0])}, so it has no density there; "
+            "leave that column out with columns="
+        )
+    mean = x.mean(axis=0)
+    centred = x - mean
+    covariance = centred.T @ centred / (n - 1)
+    scale = np.sqrt(np.diag(covariance))
+    # A squared Cholesky pivot is the share of a column's variance that the earlier ones leave
+    # unexplained. The limit allows for draws saved with six digits.
+    root, failed = linalg.lapack.dpotrf(covariance / np.outer(scale, scale), lower=True)
+    pivots = np.diag(root)[: failed - 1 if failed else p] ** 2
+    if failed or pivots.min() < 1e-10:
+        j = int(np.argmax(np.append(pivots, 0) < 1e-10))
+        raise PMCError(
+            f"in {name}, {draws.column(j)} is a linear combination of the columns before it, so "
+            "the covariance is singular; leave it out with columns="
+        )
+    return mean, covariance
+
+
+def brief(items: Sequence[object], limit: int = 12) -> str:
+    """List a few items in a message."""
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return (", ".join(map(str, items[:limit])) or "none") + more

@@ -1,0 +1,134 @@
+"""The statistics behind `diagnostics`, for one quantity in chains ``(chains, draws)``."""
+
+import numpy as np
+from scipy import fft, special
+
+from pmc_ref._checks import Array
+from pmc_ref._draws import Draws
+
+MIN_DRAWS = 4
+#: Past these limits the error bar of a mean cannot be trusted.
+MAX_RHAT = 1.05
+MIN_ESS = 100
+
+
+def split(x: Array) -> Array:
+    """Cut each chain in two, so that a drift shows as disagreement between chains."""
+    half = x.shape[1] // 2
+    return np.concatenate([x[:, :half], x[:, -half:]])
+
+
+def normal_scores(x: Array) -> Array:
+    """Replace each value by the normal quantile of its rank; ties share their mean rank."""
+    order = np.argsort(x, axis=None)
+    ordered = x.ravel()[order]
+    edges = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1], True])
+    ranks = (edges[:-1] + edges[1:] + 1) / 2
+    scores = np.empty(x.size)
+    scores[order] = np.repeat(special.ndtri((ranks - 3 / 8) / (x.size + 1 / 4)), np.diff(edges))
+    return scores.reshape(x.shape)
+
+
+def autocovariance(x: Array) -> Array:
+    """Return the autocovariance at every lag, averaged over chains."""
+    n = x.shape[1]
+    length = fft.next_fast_len(2 * n, real=True)
+    spectrum = fft.rfft(x - x.mean(axis=1, keepdims=True), length)
+    power = (spectrum.real**2 + spectrum.imag**2).mean(axis=0)
+    return np.asarray(fft.irfft(power, length)[:n] / n)
+
+
+def effective_size(x: Array) -> float:
+    """Return the effective size for the mean of `x`, by Geyer's initial monotone sequence."""
+    chains, n = x.shape
+    spread = np.ptp(x)
+    if spread == 0:
+        return float(x.size)
+    x = x / spread
+    covariance = autocovariance(x)
+    within = covariance[0] * n / (n - 1)
+    total = covariance[0] + (x.mean(axis=1).var(ddof=1) if chains > 1 else 0)
+    rho = 1 - (within - covariance) / total
+    rho[0] = 1
+    # Sums of neighbouring autocorrelations are positive and falling, until noise takes over.
+    pairs = rho[: 2 * max((n - 1) // 2, 1)].reshape(-1, 2).sum(axis=1)
+    last = int(np.argmax(pairs <= 0)) if (pairs <= 0).any() else len(pairs) - 1
+    remainder = rho[2 * last] if pairs[last] >= 0 else max(rho[2 * last], 0)
+    time = -1 + 2 * np.minimum.accumulate(pairs[:last]).sum() + remainder
+    return float(x.size / max(time, 1 / np.log10(x.size)))
+
+
+def bulk_ess(x: Array) -> float:
+    """Return the effective size of the ranks."""
+    return effective_size(normal_scores(split(x)))
+
+
+def tail_ess(x: Array) -> float:
+    """Return the smaller effective size of the 5% and 95% quantiles."""
+    return min(effective_size(split(1.0 * (x <= q))) for q in np.quantile(x, [0.05, 0.95]))
+
+
+def mean_ess(x: Array) -> float:
+    """Return the effective size of the values as they are."""
+    return effective_size(split(x))
+
+
+def mcse(x: Array) -> float:
+    """Return the standard error of the mean."""
+    return float(x.std(ddof=1) / np.sqrt(mean_ess(x)))
+
+
+def rhat(x: Array) -> float:
+    """Return the larger split R-hat of the ranks and of the ranks folded about the median."""
+    halves = split(x)
+    folded = np.abs(halves - np.median(halves))
+    return max(_scale_reduction(normal_scores(y)) for y in (halves, folded))
+
+
+def _scale_reduction(x: Array) -> float:
+    if not np.ptp(x, axis=1).any():  # no chain moves
+        return np.inf if np.ptp(x) else 0.0
+    n = x.shape[1]
+    return float(np.sqrt((n - 1) / n + x.mean(axis=1).var(ddof=1) / x.var(axis=1, ddof=1).mean()))
+
+
+def copied_chains(values: Array) -> tuple[int, int] | None:
+    """Find two chains of ``(chains, draws, p)`` that end in the same long path."""
+    seen: dict[bytes, int] = {}
+    for index, chain in enumerate(values):
+        tail = chain[len(chain) // 2 :]
+        # Short paths on a small lattice can agree by chance.
+        moves = (tail[1:] != tail[:-1]).any(axis=1).sum()
+        if moves >= 40 or (moves >= 10 and (tail != np.round(tail)).any()):
+            first = seen.setdefault(tail.tobytes(), index)
+            if first != index:
+                return first, index
+    return None
+
+
+def why_undefined(draws: Draws) -> str | None:
+    """Say why no diagnostic of these chains means anything, if that is so."""
+    n = draws.values.shape[1]
+    if n < MIN_DRAWS:
+        return f"too few draws: each chain has {n}, and diagnostics need at least {MIN_DRAWS}"
+    if pair := copied_chains(draws.values):
+        return (
+            f"chains {pair[0]} and {pair[1]} are copies of each other; "
+            "give each chain its own random numbers, or keep one of them"
+        )
+    return None
+
+
+def why_not_mixed(x: Array) -> str | None:
+    """Say why the mean of `x` has no trustworthy error bar, if that is so."""
+    if np.ptp(x) == 0:
+        return "is constant"
+    median = np.median(x)
+    apart = np.flatnonzero((x.min(axis=1) > median) | (x.max(axis=1) < median))
+    if apart.size and x.shape[1] >= 50:  # R-hat can miss one stray chain among many
+        return f"stays on one side of its median in chain {apart[0]}, with R-hat {rhat(x):.3f}"
+    if (value := rhat(x)) > MAX_RHAT:
+        return f"has R-hat {value:.3f}, above {MAX_RHAT}"
+    if (value := bulk_ess(x)) < MIN_ESS:
+        return f"has {value:.0f} effective draws, fewer than {MIN_ESS}"
+    return None

@@ -1,0 +1,133 @@
+"""The result of a Markov chain sampler."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pmc_ref import _mixing
+from pmc_ref._checks import Array, PointFunction, evaluate_h
+from pmc_ref._draws import Draws
+from pmc_ref.errors import MixingError
+from pmc_ref.results import Estimate
+
+__all__ = ["Chains"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Chains:
+    """Draws from Markov chains, after warm-up.
+
+    Attributes
+    ----------
+    draws : ndarray, shape (chains, size, p)
+        The kept states.
+    warmup : int
+        The steps that each chain took before the first kept draw.
+    proposal : callable or None
+        From Metropolis-Hastings, the frozen proposal that made every kept draw.
+    acceptance_rate : float or None
+        From Metropolis-Hastings, the share of proposals accepted after warm-up.
+    names : tuple of str or None
+        The coordinates' names, if they have any.
+    """
+
+    draws: Array
+    warmup: int = 0
+    proposal: Any = None
+    acceptance_rate: float | None = None
+    names: tuple[str, ...] | None = None
+
+    def estimate(self, h: PointFunction | None = None) -> Estimate:
+        r"""Estimate :math:`E[h(X)]` by the mean over all draws, with its standard error.
+
+        Parameters
+        ----------
+        h : callable, optional
+            Maps points ``(n, p)`` to ``(n, ...)``. The default is the identity.
+
+        Raises
+        ------
+        MixingError
+            If chains are stuck or copied, or a coordinate has R-hat above 1.05 or fewer than
+            100 effective draws.
+
+        Examples
+        --------
+        >>> chains = Chains(np.random.default_rng(0).normal(size=(4, 2500, 1)))
+        >>> print(chains.estimate(lambda x: x[:, 0] ** 2).value.round(1))
+        1.0
+        """
+        draws = Draws(self.draws, self.names)
+        require_mixed(draws, "the chains")
+        values = evaluate_h(h, draws.points)
+        series = values.reshape(*self.draws.shape[:2], -1).astype(float, copy=False)
+        sizes = np.array([_mixing.mean_ess(x) for x in np.moveaxis(series, 2, 0)])
+        stderr = series.std(axis=(0, 1), ddof=1) / np.sqrt(sizes)
+        if values.dtype == bool and not stderr.all():  # never seen, but perhaps only rare
+            unseen = 1.5 / min(map(_mixing.mean_ess, np.moveaxis(self.draws, 2, 0)))
+            stderr[stderr == 0] = unseen
+        return Estimate(
+            series.mean(axis=(0, 1)).reshape(values.shape[1:])[()],
+            stderr.reshape(values.shape[1:])[()],
+            method="mean over chains",
+            effective_draws=float(sizes.min()),
+            names=self.names,
+        )
+
+    def summary(self) -> Any:
+        """Return a DataFrame of each coordinate's moments, quantiles and diagnostics.
+
+        Its ``problem`` column says why a coordinate cannot be trusted, and is otherwise empty.
+        Undefined diagnostics are NaN.
+
+        Examples
+        --------
+        >>> list(Chains(np.random.default_rng(0).normal(size=(4, 500, 1))).summary())
+        ['mean', 'mcse', 'sd', 'q5', 'q50', 'q95', 'ess_bulk', 'ess_tail', 'rhat', 'problem']
+        """
+        import pandas as pd
+
+        undefined = _mixing.why_undefined(Draws(self.draws))
+        statistics = (_mixing.mcse, _mixing.bulk_ess, _mixing.tail_ess, _mixing.rhat)
+        rows = []
+        for x in np.moveaxis(self.draws, 2, 0):
+            usable = not undefined and np.ptp(x) > 0
+            mcse, *others = (statistic(x) if usable else np.nan for statistic in statistics)
+            problem = undefined or _mixing.why_not_mixed(x) or ""
+            quantiles = np.quantile(x, [0.05, 0.5, 0.95])
+            rows.append([x.mean(), mcse, x.std(ddof=int(x.size > 1)), *quantiles, *others, problem])
+        header = "mean mcse sd q5 q50 q95 ess_bulk ess_tail rhat problem"
+        return pd.DataFrame(rows, index=list(self.to_dict()), columns=header.split())
+
+    def to_dict(self) -> dict[str, Array]:
+        """Return a mapping from each coordinate's name to its ``(chains, size)`` draws.
+
+        Examples
+        --------
+        >>> list(Chains(np.zeros((4, 10, 2))).to_dict())
+        ['x0', 'x1']
+        """
+        names = self.names or [f"x{j}" for j in range(self.draws.shape[2])]
+        return dict(zip(names, np.moveaxis(self.draws, 2, 0), strict=True))
+
+    def __repr__(self) -> str:
+        chains, size, p = self.draws.shape
+        rate = "" if self.acceptance_rate is None else f", accepted {self.acceptance_rate:.0%}"
+        return f"Chains({chains} chains of {size} draws, p={p}, warmup={self.warmup}{rate})"
+
+
+def require_mixed(draws: Draws, name: str) -> None:
+    """Raise `MixingError` unless every chain moves and every coordinate has mixed."""
+    reason = _mixing.why_undefined(draws)
+    stuck = np.flatnonzero(~np.ptp(draws.values, axis=1).any(axis=1))
+    if not reason and stuck.size:
+        reason = f"chain {stuck[0]} is stuck: it is constant, so its R-hat and ESS are undefined"
+    for j, x in enumerate(np.moveaxis(draws.values, 2, 0)):
+        if not reason and (problem := _mixing.why_not_mixed(x)):
+            reason = f"{draws.column(j)} {problem}"
+    if reason:
+        raise MixingError(
+            f"{name} have not mixed: {reason}. Run them for longer, and check that the "
+            "density is proper and that the chains can travel between its modes"
+        )

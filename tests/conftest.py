@@ -1,0 +1,21 @@
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng(request):
+    """A generator seeded by the test's name, so that nobody picks a seed."""
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))

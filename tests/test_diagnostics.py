@@ -1,0 +1,115 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import signal
+
+from pmc_ref import MixingError, PMCError, diagnostics
+from pmc_ref.chains import Chains
+from tests.tolerance import agrees, covers
+
+
+def autoregression(rng, shape, rho):
+    """Stationary Gaussian AR(1) chains with unit variance."""
+    noise = rng.normal(size=shape)
+    noise[:, 1:] *= np.sqrt(1 - rho**2)
+    return signal.lfilter([1], [1, -rho], noise, axis=1)
+
+
+@given(
+    seed=st.integers(0, 2**32),
+    chains=st.integers(2, 5),
+    size=st.integers(8, 400),
+    rho=st.floats(-0.9, 0.99),
+    ties=st.booleans(),
+)
+def test_matches_arviz(seed, chains, size, rho, ties):
+    az = pytest.importorskip("arviz")
+    draws = autoregression(np.random.default_rng(seed), (chains, size, 1), rho)
+    draws = np.round(8 * draws) if ties else np.exp(draws)
+    x = draws[:, :, 0]
+    assert diagnostics.rhat(draws) == pytest.approx(az.rhat(x), rel=1e-9)
+    assert diagnostics.mcse(draws) == pytest.approx(az.mcse(x), rel=1e-9)
+    assert diagnostics.ess(draws) == pytest.approx(az.ess(x), rel=1e-9)
+    tail = az.ess(x, method="tail", prob=(0.05, 0.95))
+    assert diagnostics.ess(draws, method="tail") == pytest.approx(tail, rel=1e-9)
+
+
+def test_autocorrelation_matches_statsmodels(rng):
+    from statsmodels.tsa.stattools import acf
+
+    x = autoregression(rng, (1, 300, 1), 0.7).ravel()
+    assert diagnostics.autocorrelation(x, max_lag=20)[:, 0] == pytest.approx(acf(x, nlags=20))
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1e20])
+def test_units_do_not_matter(rng, scale):
+    draws = autoregression(rng, (4, 500, 1), 0.8)
+    assert diagnostics.mcse(scale * draws) / scale == pytest.approx(diagnostics.mcse(draws))
+
+
+@pytest.mark.parametrize("statistic", [diagnostics.ess, diagnostics.rhat, diagnostics.mcse])
+def test_undefined_cases_give_their_reason(rng, statistic):
+    with pytest.raises(PMCError, match="column 0 is constant"):
+        statistic(np.ones((4, 100, 1)))
+    for chains in (1, 4):
+        with pytest.raises(PMCError, match="too few draws"):
+            statistic(rng.normal(size=(chains, 3, 1)))
+    with pytest.raises(PMCError, match="copies"):
+        statistic(rng.normal(size=(1, 200, 2)).repeat(4, axis=0))
+    with pytest.raises(PMCError, match=r"\(draws, chains, p\)"):
+        statistic(rng.normal(size=(1000, 4, 2)))
+    assert np.isfinite(statistic(rng.normal(size=(500, 2)))).all()
+
+
+def test_many_short_chains_are_told_from_a_swapped_layout(rng):
+    assert diagnostics.ess(autoregression(rng, (500, 40, 1), 0.5)) > 1000
+    with pytest.raises(PMCError, match="swapaxes"):
+        diagnostics.ess(autoregression(rng, (100, 400, 1), 0.9).swapaxes(0, 1))
+
+
+def test_estimate_has_the_closed_form_standard_error(rng):
+    rho, shape = 0.9, (16, 20_000, 1)
+    chains = Chains(autoregression(rng, shape, rho))
+    estimate = chains.estimate()
+    exact = np.sqrt((1 + rho) / (1 - rho) / np.prod(shape))
+    # A lag window of about 100 gives a standard error this relative error.
+    noise = exact * np.sqrt(100 / np.prod(shape))
+    assert agrees(estimate.stderr, exact, noise)
+    assert not agrees(1 / np.sqrt(np.prod(shape)), exact, noise)
+    assert covers(estimate, 0)
+    assert not covers(estimate, 0.1)
+
+
+def test_an_unseen_event_still_has_an_error_bar(rng):
+    estimate = Chains(rng.normal(size=(4, 500, 1))).estimate(lambda x: x[:, 0] > 6)
+    assert estimate.value == 0 < estimate.stderr
+
+
+@pytest.mark.parametrize("count", [4, 200])
+def test_estimate_refuses_a_stuck_or_stray_chain(rng, count):
+    stuck, stray = rng.normal(size=(2, count, 500, 1))
+    stuck[2] = 0.0
+    stray[2] += 20
+    for draws in (stuck, stray):
+        with pytest.raises(MixingError, match="chain 2"):
+            Chains(draws).estimate()
+
+
+def test_rhat_flags_a_stuck_chain(rng):
+    draws = rng.normal(size=(4, 500, 1))
+    draws[2] = 0.0
+    assert diagnostics.rhat(draws) > 1.1
+
+
+def test_estimate_refuses_a_random_walk(rng):
+    with pytest.raises(MixingError, match="not mixed"):
+        Chains(rng.normal(size=(4, 2000, 1)).cumsum(axis=1)).estimate()
+
+
+def test_summary_reports_what_is_undefined(rng):
+    draws = np.dstack([rng.normal(size=(4, 500)), np.ones((4, 500))])
+    table = Chains(draws, names=("a", "b")).summary()
+    assert list(table["problem"]) == ["", "is constant"]
+    assert table.loc["a", "mean"] == pytest.approx(draws[..., 0].mean())
+    assert np.isnan(table.loc["b", "rhat"])
