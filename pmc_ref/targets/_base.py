@@ -1,0 +1,128 @@
+"""What every target offers, with the checks on its arguments."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from pmc_ref._checks import Array, as_array, as_count, check_rng, show
+from pmc_ref.errors import PMCError
+
+
+class Target(ABC):
+    """A distribution with a log density and an exact sampler.
+
+    Attributes
+    ----------
+    name : str
+        The family and its parameters.
+    dim : int
+        The number of coordinates, p.
+    support : tuple of ndarray
+        The corners ``(low, high)`` of a box that holds all the mass, each ``(p,)``.
+    discrete : bool
+        Whether `log_density` gives probabilities of single points.
+    factors : tuple of Target
+        For the result of `product`, its factors. Otherwise empty.
+
+    Examples
+    --------
+    >>> from pmc_ref import targets
+    >>> target = targets.uniform([0, 0], [1, 4])
+    >>> target.sample(5, rng=np.random.default_rng(0)).shape
+    (5, 2)
+    >>> np.exp(target.log_density([[0.5, 3.0], [0.5, 5.0]]))
+    array([0.25, 0.  ])
+    """
+
+    discrete = False
+    factors: tuple["Target", ...] = ()
+
+    def __init__(self, name: str, dim: int, low: Any = -np.inf, high: Any = np.inf) -> None:
+        self.name, self.dim = name, dim
+        self.support = (np.full(dim, low, dtype=float), np.full(dim, high, dtype=float))
+
+    @property
+    def mean(self) -> Array:
+        """The exact mean ``(p,)``; not finite where it is unknown or does not exist."""
+        return np.array(self._moments()[0], dtype=float).reshape(self.dim)
+
+    @property
+    def cov(self) -> Array:
+        """The exact covariance ``(p, p)``; not finite where it is unknown or does not exist."""
+        return np.array(self._moments()[1], dtype=float).reshape(self.dim, self.dim)
+
+    def log_density(self, x: Any) -> Array:
+        """Return the log density of points ``(n, p)`` as ``(n,)``, or of one point ``(p,)``.
+
+        It is ``-inf`` outside the support, and normalised unless the user supplied it.
+        """
+        x = as_array(x, "x")
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            values = self._log_density(self._points(x))
+        return values[0] if x.ndim < min(self.dim, 2) else values
+
+    def sample(self, size: int, *, rng: np.random.Generator) -> Array:
+        """Return `size` exact, independent draws as ``(size, p)``."""
+        check_rng(rng)
+        return self._sample(as_count(size, "size", minimum=0), rng)
+
+    def __repr__(self) -> str:
+        return f"Target({self.name}, dim={self.dim})"
+
+    def _points(self, x: Array) -> Array:
+        if x.shape[1:] == (self.dim,):
+            return x
+        if x.ndim < 2 and self.dim in (1, x.size):
+            return x.reshape(-1, self.dim)
+        raise PMCError(f"x has shape {x.shape}, but {self.name} takes points (n, {self.dim})")
+
+    @abstractmethod
+    def _log_density(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def _sample(self, size: int, rng: np.random.Generator) -> Array: ...
+
+    @abstractmethod
+    def _moments(self) -> tuple[Any, Any]: ...
+
+
+class SmoothTarget(Target):
+    """A `Target` that also gives its gradient, for testing Hamiltonian and Langevin samplers.
+
+    Examples
+    --------
+    >>> from pmc_ref import targets
+    >>> targets.gaussian(1, 4).grad_log_density([[3.0]])
+    array([[-0.5]])
+    """
+
+    def grad_log_density(self, x: Any) -> Array:
+        """Return the gradient of the log density, in the shape of the points ``(n, p)``."""
+        x = as_array(x, "x")
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            return self._gradient(self._points(x)).reshape(x.shape)
+
+    @abstractmethod
+    def _gradient(self, x: Array) -> Array: ...
+
+
+def parameter(value: Any, name: str, *, max_ndim: int, positive: bool = False) -> Array:
+    """Return a finite copy of a parameter, so that later edits by the caller change nothing."""
+    array = as_array(value, name).copy()
+    if array.ndim > max_ndim or array.size == 0:
+        wanted = f"have 0 to {max_ndim} dimensions and not be empty" if max_ndim else "be a number"
+        raise PMCError(f"{name} has shape {array.shape}; it must {wanted}")
+    if not np.isfinite(array).all() or (positive and (array <= 0).any()):
+        wanted = "finite and positive" if positive else "finite"
+        raise PMCError(f"{name} must be {wanted}, not {show(array)}")
+    return array
+
+
+def in_box(x: Array, low: Any, high: Any) -> Any:
+    """Tell which rows lie in a closed box. NumPy is slow along short rows, so go by columns."""
+    inside = np.ones(len(x), dtype=bool)
+    for column, a, b in zip(x.T, low, high, strict=True):
+        inside &= column >= a
+        inside &= column <= b
+    return inside
