@@ -20,10 +20,12 @@ def checked_density(
     vectorized: bool = True,
     mapper: Mapper = map,
     name: str = "log_density",
+    check_values: bool = True,
 ) -> Callable[[Array], Array]:
     """Wrap a log density so that it maps ``(n, p)`` to ``(n,)`` without NaN or +inf, or raises.
 
-    The density sees a copy of the points, so editing them in place is harmless.
+    The density sees a copy of the points, so editing them in place is harmless. With
+    ``check_values=False`` only the shape is checked.
     """
     if not callable(log_density):
         raise PMCError(
@@ -63,7 +65,7 @@ def checked_density(
         # Unguarded logs outside the support are reported below, with the point.
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             values = all_at_once(x) if vectorized else one_by_one(x)
-        if len(x) and not values.max() < np.inf:
+        if check_values and len(x) and not values.max() < np.inf:
             row = int(np.argmin(values < np.inf))
             raise PMCError(
                 f"{name} returned {values[row]} at the point {show(x[row])}; "

@@ -1,0 +1,31 @@
+"""A distribution used as a proposal: a Target, or a frozen SciPy distribution."""
+
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from pmc_ref._checks import Array
+from pmc_ref.errors import PMCError
+
+
+@runtime_checkable
+class Distribution(Protocol):
+    """The part of a Target that a proposal needs."""
+
+    def sample(self, size: int, *, rng: np.random.Generator) -> Array: ...
+
+    def log_density(self, x: Array) -> Array: ...
+
+
+def as_distribution(distribution: Any, name: str) -> Distribution:
+    """Accept a Target or a frozen `scipy.stats` distribution."""
+    if isinstance(distribution, Distribution):
+        return distribution
+    if not (hasattr(distribution, "logpdf") or hasattr(distribution, "logpmf")):
+        raise PMCError(
+            f"{name} must be a Target or a frozen scipy.stats distribution, such as "
+            f"targets.uniform(0, 1) or stats.norm(0, 2), not {type(distribution).__name__}"
+        )
+    from pmc_ref import targets
+
+    return targets.from_scipy(distribution)

@@ -1,0 +1,191 @@
+r"""Metropolis-Hastings: propose a move, then accept it or stay.
+
+From :math:`x`, propose :math:`y \sim g(\cdot \mid x)` and move there with probability
+
+.. math:: \min\left(1, \frac{q(y)\, g(x \mid y)}{q(x)\, g(y \mid x)}\right).
+
+Otherwise record :math:`x` again. A proposal is any function ``proposal(x, rng)`` that maps states
+``(n, p)`` to the pair ``(y, log g(x|y) - log g(y|x))``.
+
+References
+----------
+Hastings (1970), "Monte Carlo sampling methods using Markov chains and their applications",
+Biometrika 57(1).
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pmc_ref import _runs, _warmup
+from pmc_ref._checks import Array, PointFunction, as_count, check_rng
+from pmc_ref._density import checked_density
+from pmc_ref._progress import progress_bar
+from pmc_ref._proposals import Proposal, independence, log_walk, mixture, propose, random_walk
+from pmc_ref._workers import Mapper, open_mapper
+from pmc_ref.chains import Chains
+
+__all__ = ["independence", "log_walk", "mixture", "random_walk", "sample", "step"]
+
+
+def _transition(
+    density: Callable[[Array], Array],
+    proposal: Proposal,
+    x: Array,
+    log_q: Array,
+    rng: np.random.Generator,
+) -> tuple[Array, Array, Any]:
+    """Take one step in every chain. Return the states, their log densities, and who moved."""
+    # 1. Propose.
+    y, log_hastings = propose(proposal, x, rng)
+    log_q_y = density(y)
+    # 2. Accept if log u < the log ratio. For a uniform u, -log u is exponential.
+    accept = -rng.standard_exponential(len(x)) < log_q_y - log_q + log_hastings
+    # 3. A chain that rejects stays where it is, and that state counts again.
+    return np.where(accept[:, np.newaxis], y, x), np.where(accept, log_q_y, log_q), accept
+
+
+def step(
+    log_density: PointFunction,
+    proposal: Proposal,
+    x: Any,
+    *,
+    rng: np.random.Generator,
+    vectorized: bool = True,
+) -> Array:
+    r"""Take one Metropolis-Hastings step from each row of `x`, independently.
+
+    A row moves to its proposal :math:`y` with probability
+    :math:`\min(1, q(y) g(x|y) / (q(x) g(y|x)))` (Hastings, 1970).
+
+    Parameters
+    ----------
+    log_density : callable
+        :math:`\log q` up to a constant: ``(n, p)`` to ``(n,)``, ``-inf`` outside the support.
+    proposal : callable
+        Maps ``(x, rng)`` to ``(y, log g(x|y) - log g(y|x))``.
+    x : array_like, shape (n, p)
+        The current states.
+    rng : numpy.random.Generator
+        The source of randomness.
+    vectorized : bool
+        If false, `log_density` takes one point ``(p,)``.
+
+    Returns
+    -------
+    ndarray, shape (n, p)
+
+    Examples
+    --------
+    On a flat density over (0, 1), a move is accepted exactly when it stays inside.
+
+    >>> def flat(x):
+    ...     return np.where((0 < x[:, 0]) & (x[:, 0] < 1), 0, -np.inf)
+    >>> step(flat, lambda x, rng: (x + 0.5, 0), [[0.25], [0.8]], rng=np.random.default_rng(0))
+    array([[0.75],
+           [0.8 ]])
+    """
+    check_rng(rng)
+    density = checked_density(log_density, vectorized=vectorized)
+    x = _runs.as_states(x, "x")
+    _runs.require_inside(x, log_q := density(x))
+    return _transition(density, proposal, x, log_q, rng)[0]
+
+
+def sample(
+    log_density: PointFunction,
+    initial: Any,
+    size: int,
+    *,
+    rng: np.random.Generator,
+    proposal: Proposal | None = None,
+    warmup: int | None = None,
+    chains: int | None = None,
+    thin: int = 1,
+    names: Sequence[str] | None = None,
+    vectorized: bool = True,
+    workers: int | Mapper = 1,
+    progress: bool = False,
+) -> Chains:
+    r"""Run Metropolis-Hastings chains, all in one array.
+
+    Each step moves to a proposal :math:`y` with probability
+    :math:`\min(1, q(y) g(x|y) / (q(x) g(y|x)))`, and otherwise repeats :math:`x` (Hastings, 1970).
+
+    Parameters
+    ----------
+    log_density : callable
+        :math:`\log q` up to a constant: ``(n, p)`` to ``(n,)``, ``-inf`` outside the support.
+    initial : array_like or Chains
+        A start for each chain ``(chains, p)``, or one point ``(p,)`` for all of them. Pass a
+        finished run to continue it, with its proposal and no new warm-up.
+    size : int
+        The draws to keep from each chain.
+    rng : numpy.random.Generator
+        The source of randomness.
+    proposal : callable, optional
+        Maps ``(x, rng)`` to ``(y, log g(x|y) - log g(y|x))``. By default, a mixture of a random
+        walk and an independence proposal is fitted in warm-up, and then frozen.
+    warmup : int, optional
+        The steps to discard first. By default, as many as the problem turns out to need.
+    chains : int, optional
+        How many chains to start from one point: by default 32, or 4 with ``vectorized=False``.
+    thin : int
+        Keep one state in every `thin`.
+    names : sequence of str, optional
+        The coordinates' names.
+    vectorized : bool
+        If false, `log_density` takes one point ``(p,)``.
+    workers : int or callable
+        Processes, or a ``map``, that share the calls of a costly one-point density.
+    progress : bool
+        Whether to show progress on standard error.
+
+    Returns
+    -------
+    Chains
+        With the frozen ``proposal`` and its ``acceptance_rate``.
+
+    Examples
+    --------
+    >>> def log_density(x):
+    ...     return -0.5 * ((x[:, 0] - 3) / 2) ** 2
+    >>> chains = sample(log_density, [0.0], 2000, rng=np.random.default_rng(0))
+    >>> chains.draws.shape
+    (32, 2000, 1)
+    >>> print(chains.estimate(lambda x: x[:, 0]).value.round(1))
+    3.0
+    """
+    check_rng(rng)
+    size, thin = as_count(size, "size"), as_count(thin, "thin")
+    warmup = None if warmup is None else as_count(warmup, "warmup", minimum=0)
+    x = _runs.as_start(initial, chains, _runs.DEFAULT_CHAINS if vectorized else 4)
+    names = _runs.as_names(names, initial, x.shape[1])
+    if isinstance(initial, Chains) and (proposal := proposal or initial.proposal):
+        warmup = warmup or 0
+    draws = np.empty((len(x), size, x.shape[1]))
+
+    with open_mapper(workers) as mapper:
+        density = checked_density(log_density, vectorized=vectorized, mapper=mapper)
+        _runs.require_inside(x, log_q := density(x))
+        transition = partial(_transition, density, rng=rng)
+        if proposal is None:
+            proposal, x, log_q, warmup = _warmup.tune(
+                transition, density, x, log_q, warmup, rng=rng, progress=progress
+            )
+        else:
+            x, log_q, warmup = _warmup.discard(
+                transition, proposal, x, log_q, warmup, size * thin, progress=progress
+            )
+
+        accepted = 0
+        with progress_bar("sampling", size, show=progress) as report:
+            for i in range(size):
+                for _ in range(thin):
+                    x, log_q, accept = transition(proposal, x, log_q)
+                    accepted += int(np.count_nonzero(accept))
+                draws[:, i] = x
+                report(i + 1)
+    return Chains(draws, warmup, proposal, accepted / (len(x) * size * thin), names)
