@@ -8,7 +8,7 @@ import numpy as np
 from pmc_ref._checks import Array, PointFunction, as_array, as_count
 from pmc_ref._density import checked_density
 from pmc_ref.errors import PMCError
-from pmc_ref.targets._base import SmoothTarget, Target
+from pmc_ref.targets._base import SmoothTarget, Target, in_box
 
 Sampler: TypeAlias = Callable[..., Any]
 
@@ -20,7 +20,10 @@ class Custom(Target):
     moments: tuple[Array, Array]
 
     def _log_density(self, x: Array) -> Array:
-        return checked_density(self.density, vectorized=self.vectorized)(x)
+        values, inside = np.full(len(x), -np.inf), in_box(x, *self.support)
+        if inside.any():
+            values[inside] = checked_density(self.density, vectorized=self.vectorized)(x[inside])
+        return values
 
     def _sample(self, size: int, rng: np.random.Generator) -> Array:
         return _shaped(self.sampler(size, rng=rng), (size, self.dim), "the result of sample")
@@ -42,6 +45,7 @@ def custom(
     sample: Sampler,
     *,
     dim: int | None = None,
+    support: tuple[Any, Any] = (-np.inf, np.inf),
     mean: Any = None,
     cov: Any = None,
     grad_log_density: PointFunction | None = None,
@@ -63,6 +67,8 @@ def custom(
         passed by its name, ``rng``.
     dim : int, optional
         The number of coordinates. By default it is read from a few draws.
+    support : pair of float or array_like
+        The corners ``(low, high)`` of a box outside which the density is zero, and is not called.
     mean, cov : array_like, optional
         The exact moments, if they are known. Otherwise they are NaN.
     grad_log_density : callable, optional
@@ -92,9 +98,12 @@ def custom(
     except TypeError as error:
         raise PMCError(f"sample must be a function sample(size, rng): {error}") from error
     p = as_count(dim, "dim") if dim is not None else probe.shape[1] if probe.ndim == 2 else 1
-    target = Custom(name, p)
+    corners = [as_array(corner, "support") for corner in support]
+    if len(corners) != 2 or any(corner.shape not in ((), (p,)) for corner in corners):
+        raise PMCError(f"support must be (low, high), each a number or {p} of them, not {support}")
+    target = Custom(name, p, *corners)
     if grad_log_density is not None:
-        target = SmoothCustom(name, p)
+        target = SmoothCustom(name, p, *corners)
         target.gradient = grad_log_density
     target.density, target.sampler = log_density, sample
     target.discrete, target.vectorized = discrete, vectorized

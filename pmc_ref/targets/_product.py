@@ -12,7 +12,9 @@ from pmc_ref._factors import brief
 from pmc_ref.errors import PMCError
 from pmc_ref.targets._base import Target
 from pmc_ref.targets._gaussian import Gaussian, GaussianMixture
+from pmc_ref.targets._integrated import Integrated
 from pmc_ref.targets._scipy import Univariate, from_scipy
+from pmc_ref.targets._summed import Summed
 from pmc_ref.targets._uniform import Uniform
 
 #: A product of mixtures has one component for each choice of a component from every factor.
@@ -33,6 +35,12 @@ def product(factors: Iterable[Any]) -> Target:
     Uniform boxes     Their intersection
     Others, if p = 1  By adaptive quadrature, or by summation if they are discrete
     ================= =======================================================================
+
+    Quadrature follows edges, poles and heavy tails, and its draws invert the integrated density.
+    Errors are near 1e-12 of the mass, or what rounding in the factors' log densities allows; above
+    1e-6 the product is refused. Sums are exact up to 262,144 points, and group the lightest ones
+    past that. A factor's features are located from 4,096 of its draws, so a narrow spike with less
+    than about 0.1% of its mass can be missed, unless it is a `gaussian_mixture`.
 
     For the Gaussian cases see Rasmussen and Williams (2006, "Gaussian Processes for Machine
     Learning", appendix A.2).
@@ -76,8 +84,13 @@ def product(factors: Iterable[Any]) -> Target:
         result = Uniform(low, high)
     else:
         result = _of_gaussians(parts) or _of_betas_or_gammas(parts)
+    if result is None and parts[0].dim > 1:
+        raise PMCError(
+            "in more than one dimension the factors must all be Gaussians or small mixtures of "
+            f"them, all Betas, all Gammas or all uniform, not {brief([f.name for f in parts])}"
+        )
     if result is None:
-        raise PMCError("no closed form")
+        result = (Summed if parts[0].discrete else Integrated)(parts, low[0], high[0])
     result.name = f"product of {brief([part.name for part in parts], 4)}"
     result.factors = parts
     return result
@@ -127,5 +140,5 @@ def _of_betas_or_gammas(factors: Sequence[Target]) -> Target | None:
     low, high = usable[0].support
     if families == {"beta"}:
         return Univariate(stats.beta(shape("a"), shape("b"), low, high - low))
-    rate = sum(1 / np.asarray(f.parameters["scale"]) for f in usable)
+    rate = sum(1 / np.asarray(f.parameters.get("scale", 1.0)) for f in usable)
     return Univariate(stats.gamma(shape("a"), low, 1 / rate))

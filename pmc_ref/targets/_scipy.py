@@ -1,4 +1,4 @@
-"""SciPy's frozen distributions as targets. Nothing here imports `scipy.stats`."""
+"""SciPy's frozen distributions as targets."""
 
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,8 @@ from pmc_ref.targets._base import Target
 from pmc_ref.targets._gaussian import gaussian
 from pmc_ref.targets._uniform import uniform
 
+_ARGUMENTS = {"multinomial": ("n", "p"), "multivariate_hypergeom": ("m", "n")}
+
 
 class Univariate(Target):
     """A distribution on the line; with arrays as parameters, independent coordinates."""
@@ -21,7 +23,7 @@ class Univariate(Target):
         self.discrete = hasattr(frozen.dist, "logpmf")
         labels = [*(frozen.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
         given = dict(zip(labels, frozen.args, strict=False)) | frozen.kwds
-        self.parameters = {"loc": 0.0, "scale": 1.0} | given
+        self.parameters = {"loc": 0.0} | given
         shown = (f"{key}={show(value)}" for key, value in given.items())
         name = f"{self.family}({', '.join(shown)})"
         with np.errstate(invalid="ignore"):
@@ -45,7 +47,10 @@ class Univariate(Target):
         return np.asarray(np.fmax(values.sum(axis=1), -np.inf))
 
     def _sample(self, size: int, rng: np.random.Generator) -> Array:
-        return np.asarray(self.frozen.rvs(size=(size, self.dim), random_state=rng), dtype=float)
+        # SciPy rounds discrete draws after shifting them, which loses a fractional loc.
+        unshifted = {key: value for key, value in self.parameters.items() if key != "loc"}
+        x = self.frozen.dist.rvs(**unshifted, size=(size, self.dim), random_state=rng)
+        return np.asarray(x, dtype=float) + np.asarray(self.parameters["loc"], dtype=float)
 
     @cached_property
     def _stats(self) -> Any:  # some families integrate to find them
@@ -59,13 +64,27 @@ class Multivariate(Target):
     """A distribution of vectors, with the moments that SciPy gives for it."""
 
     def __init__(self, frozen: Any, family: str) -> None:
-        self.frozen = frozen
+        self.frozen, self._family = frozen, family
         self.discrete = hasattr(frozen, "logpmf")
         shape = np.shape(frozen.rvs(size=3, random_state=np.random.default_rng(0)))
         if len(shape) > 2:
             raise PMCError(f"{family} draws arrays of shape {shape[1:]}, but points are vectors")
         low = 0 if self.discrete or family == "dirichlet" else -np.inf
         super().__init__(family, (*shape, 1)[1], low, 1 if family == "dirichlet" else np.inf)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Two of SciPy's frozen families hold a closure, which pickle refuses.
+        arguments = _ARGUMENTS.get(self._family)
+        if arguments is None:
+            return self.__dict__
+        return self.__dict__ | {"frozen": tuple(getattr(self.frozen, a) for a in arguments)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if isinstance(self.frozen, tuple):
+            from scipy import stats
+
+            self.frozen = getattr(stats, self._family)(*self.frozen)
 
     def _log_density(self, x: Array) -> Array:
         usable = np.isfinite(x).all(axis=1)
@@ -84,7 +103,7 @@ class Multivariate(Target):
 
     def _moments(self) -> tuple[Any, Any]:
         frozen, unknown = self.frozen, np.full((self.dim, self.dim), np.nan)
-        if self.name == "multivariate_t":
+        if self._family == "multivariate_t":
             inflation = 1 / (1 - 2 / frozen.df) if frozen.df > 2 else np.nan
             return frozen.loc if frozen.df > 1 else unknown[0], frozen.shape * inflation
         return (
