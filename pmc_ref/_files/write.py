@@ -1,0 +1,34 @@
+"""Writing points in the forms that `read_source` reads back exactly."""
+
+import csv
+import re
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+
+from pmc_ref._checks import Array
+from pmc_ref._files.read import DELIMITERS
+
+
+def write_points(path: Path | None, points: Array, names: Sequence[str] | None) -> None:
+    """Write ``(n, p)`` as .npy or as a table, by the file's suffix. None is standard output."""
+    suffix = path.suffix.lower() if path else ""
+    if path and suffix == ".npy":
+        with path.open("wb") as binary:
+            np.save(binary, points)
+        return
+    # An apostrophe stops a spreadsheet from running a name as a formula.
+    header = [re.sub(r"^(?=[=+@-])", "'", name) for name in names or ()]
+    header = header or [f"x{j}" for j in range(points.shape[1])]
+    delimiter = DELIMITERS.get(suffix, ",")
+    quoting = csv.QUOTE_ALL if header[0].startswith("#") else csv.QUOTE_MINIMAL
+    with path.open("w", encoding="utf-8", newline="") if path else nullcontext(sys.stdout) as file:
+        csv.writer(file, delimiter=delimiter, lineterminator="\n", quoting=quoting).writerow(header)
+        for start in range(0, len(points), 10_000):
+            block = points[start : start + 10_000]
+            whole = (block == np.round(block)).all() and np.abs(block).max() < 2**53
+            rows = (block.astype(np.int64) if whole else block).tolist()
+            file.writelines(delimiter.join(map(repr, row)) + "\n" for row in rows)
