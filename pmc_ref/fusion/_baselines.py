@@ -1,0 +1,99 @@
+"""The classical ways to combine shards, which are exact only for Gaussian factors."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pmc_ref._checks import Array, check_rng
+from pmc_ref._draws import Columns, Draws
+from pmc_ref._factors import as_factors, moments
+
+if TYPE_CHECKING:
+    from pmc_ref.targets import Target
+
+
+def consensus_monte_carlo(
+    samples: Any, *, rng: np.random.Generator, columns: Columns = None
+) -> Array:
+    r"""Average one draw of each factor, weighted by the factors' precisions.
+
+    .. math:: x = \Big(\sum_k \Sigma_k^{-1}\Big)^{-1} \sum_k \Sigma_k^{-1} x_k
+
+    Each factor is shuffled first, in case they shared a seed. This is a baseline: it is biased
+    unless the factors are Gaussian, has no error bar, and does not check overlap.
+
+    Parameters
+    ----------
+    samples, rng, columns
+        As in `estimate`.
+
+    Returns
+    -------
+    ndarray, shape (S, p)
+        As many draws as the smallest factor has.
+
+    References
+    ----------
+    Scott, Blocker, Bonassi, Chipman, George and McCulloch (2016), "Bayes and big data: the
+    consensus Monte Carlo algorithm", Int. J. of Management Science and Engineering Management 11.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> samples = [rng.normal(0, 1, 10_000), rng.normal(0, 2, 10_000)]
+    >>> print(consensus_monte_carlo(samples, rng=rng).var().round(1))
+    0.8
+    """
+    check_rng(rng)
+    factors = as_factors(samples, columns)
+    size = min(len(factor.points) for factor in factors)
+    weights = _precision_weights(factors)[0]
+    pairs = zip(factors, weights, strict=True)
+    return np.asarray(sum(rng.permutation(f.points)[:size] @ weight.T for f, weight in pairs))
+
+
+def gaussian_product(samples: Any, *, columns: Columns = None) -> "Target":
+    r"""Multiply Gaussians that have the factors' means and covariances.
+
+    .. math:: \Sigma = \Big(\sum_k \Sigma_k^{-1}\Big)^{-1}, \qquad
+              \mu = \Sigma \sum_k \Sigma_k^{-1} \mu_k
+
+    This is a baseline: it is biased unless the factors are Gaussian, has no error bar, and does
+    not check overlap.
+
+    Parameters
+    ----------
+    samples, columns
+        As in `estimate`.
+
+    Returns
+    -------
+    Target
+        With ``mean``, ``cov``, ``log_density`` and ``sample``.
+
+    References
+    ----------
+    Neiswanger, Wang and Xing (2014), "Asymptotically exact, embarrassingly parallel MCMC",
+    Uncertainty in Artificial Intelligence 30.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> print(gaussian_product([rng.normal(0, 1, 10_000), rng.normal(2, 1, 10_000)]).mean.round(1))
+    [1.]
+    """
+    from pmc_ref import targets
+
+    factors = as_factors(samples, columns)
+    weights, cov = _precision_weights(factors)
+    means = [factor.points.mean(axis=0) for factor in factors]
+    return targets.gaussian(np.einsum("kij,kj->i", weights, means), cov)
+
+
+def _precision_weights(factors: list[Draws]) -> tuple[Array, Array]:
+    """Return weights ``(K, p, p)`` that add up to the identity, and the product's covariance."""
+    covs = np.array([moments(factor, f"factor {k}")[1] for k, factor in enumerate(factors)])
+    scale = np.sqrt(np.diag(covs[0]))  # invert in like units
+    precisions = np.linalg.inv(covs / np.outer(scale, scale))
+    cov = np.linalg.inv(precisions.sum(axis=0))
+    return cov @ precisions * np.outer(scale, 1 / scale), (cov + cov.T) / 2 * np.outer(scale, scale)

@@ -1,0 +1,97 @@
+"""The polynomials by which a log density may depart from a Gaussian's."""
+
+from functools import cached_property, lru_cache
+from itertools import combinations_with_replacement, groupby
+from math import comb, sqrt
+
+import numpy as np
+from scipy import sparse
+
+from pmc_ref._checks import Array
+
+
+class Basis:
+    """Products of Hermite polynomials, orthonormal under N(0, I), in levels of rising order.
+
+    A term is a sorted tuple of coordinates: ``(0, 0, 2)`` is He₂(z₀) He₁(z₂) / √2. Terms in several
+    coordinates go up to degree `joint`, and powers of a single coordinate up to `degree`.
+
+    Past one dimension, p + 1 radial terms follow the quadratics: zᵢ(|z|² - p - 2) for skew, and
+    (|z|² - p - 2)² - 2p - 4 for tail weight. They hold most of a typical posterior's departure from
+    a Gaussian, in few enough terms to be estimated well.
+
+    Stored summaries depend on this order and scaling.
+    """
+
+    def __init__(self, p: int, degree: int, joint: int) -> None:
+        def terms(d: int) -> list[tuple[int, ...]]:
+            if d <= joint:
+                return list(combinations_with_replacement(range(p), d))
+            return [(i,) * d for i in range(p)]
+
+        self.p, self.degree, self.joint = p, degree, joint
+        first, radial = comb(p + 2, 2), p + 1 if p > 1 else 0
+        ordered = [term for d in range(degree + 1) for term in terms(d)]
+        self.rows = {term: row + radial * (row >= first) for row, term in enumerate(ordered)}
+        self.radial = range(first, first + radial)
+        self.size = len(ordered) + radial
+        #: Where each level ends, and its degree.
+        self.levels = [(first, 2)] + [(first + p, 3), (first + p + 1, 4)] * (p > 1)
+        self.levels += [(self.rows[(p - 1,) * d] + 1, d) for d in (3, 4, 6) if d <= degree]
+
+    def __call__(self, z: Array, count: int | None = None) -> Array:
+        """Evaluate the first `count` terms at points ``(p, ...)``, as ``(count, ...)``."""
+        values = np.empty((count or self.size, *z.shape[1:]))
+        hermite = [np.ones_like(z), z]
+        for d in range(1, self.degree):
+            hermite.append((z * hermite[d] - sqrt(d) * hermite[d - 1]) / sqrt(d + 1))
+        values[0] = 1
+        for row, parent, power, i in self._recipes:
+            if row < len(values):
+                np.multiply(values[parent], hermite[power][i], out=values[row])
+        if self.radial and self.radial[-1] < len(values):
+            p = self.p
+            excess = (z**2).sum(axis=0) - p - 2
+            values[self.radial[:-1]] = z * excess / sqrt(2 * p + 4)
+            values[self.radial[-1]] = (excess**2 - 2 * p - 4) / sqrt(8 * p * (p + 2))
+        return values
+
+    @cached_property
+    def _recipes(self) -> list[tuple[int, int, int, int]]:
+        """Each term is an earlier term times one Hermite polynomial of its last coordinate."""
+        powers = {term: term.count(term[-1]) for term in self.rows if term}
+        return [(self.rows[t], self.rows[t[:-d]], d, t[-1]) for t, d in powers.items()]
+
+    @cached_property
+    def derivatives(self) -> list[sparse.csr_array]:
+        """For each coordinate, the matrix that writes the terms' derivatives in the same terms."""
+        p, rows = self.p, self.rows
+        entries: list[list[tuple[float, int, int]]] = [[] for _ in range(p)]
+        for term, row in rows.items():
+            for i, run in groupby(term):
+                at = term.index(i)
+                entries[i].append((sqrt(len(list(run))), row, rows[term[:at] + term[at + 1 :]]))
+        for i, row in enumerate(self.radial[:-1]):
+            entries[i].append((2 / sqrt(p), self.radial[-1], row))
+            for j in range(p):
+                entries[i].append(((3 if i == j else 1) / sqrt(p + 2), row, rows[j, j]))
+                if i != j:
+                    entries[j].append((sqrt(2 / (p + 2)), row, rows[min(i, j), max(i, j)]))
+        columns = [list(zip(*triples, strict=True)) for triples in entries]
+        return [sparse.csr_array((v, (r, c)), shape=(self.size,) * 2) for v, r, c in columns]
+
+
+basis = lru_cache(maxsize=16)(Basis)
+
+
+def basis_size(p: int, degree: int, joint: int) -> int:
+    """Count a basis's terms without building it."""
+    return comb(p + joint, joint) + p * (degree - joint) + (p + 1) * (p > 1)
+
+
+def affordable_basis(p: int, terms: float) -> Basis:
+    """Return the richest basis with at most this many terms, or else the smallest one."""
+    degree, joint = next(
+        (shape for shape in [(6, 6), (4, 4), (4, 3)] if basis_size(p, *shape) <= terms), (4, 2)
+    )
+    return basis(p, degree, joint)

@@ -1,0 +1,250 @@
+"""One factor's draws, reduced to a fitted density and what its error bars need."""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from pmc_ref import _mixing
+from pmc_ref._checks import Array, check_rng
+from pmc_ref._draws import Columns, Draws, as_draws
+from pmc_ref._overlap import Cloud, describe
+from pmc_ref.errors import MixingError, PMCError
+from pmc_ref.fusion import _storage
+from pmc_ref.fusion._blocks import Blocks
+from pmc_ref.fusion._mixture import Mixture, fit_mixture, gaussian
+from pmc_ref.fusion._tilt import Tilted, fit_tilt
+from pmc_ref.fusion._warp import Warp, as_bounds, fit_warp
+
+MIN_EFFECTIVE = 50
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary:
+    """All that `combine` needs to know about one factor. It holds no draws.
+
+    Make one with `summarize` or `Summary.load`.
+
+    Attributes
+    ----------
+    names : tuple of str or None
+        The columns' names, if they have any.
+    bounds : ndarray, shape (p, 2)
+        The bounds that were given, with infinite open ends.
+    size : int
+        The number of draws.
+    effective_draws : float
+        How many independent draws they are worth.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> text = summarize(rng.normal(size=(5000, 2)), rng=rng).to_json()
+    >>> Summary.from_json(text)
+    Summary(Gaussian, p=2, 5000 draws)
+    """
+
+    names: tuple[str, ...] | None
+    bounds: Array
+    size: int
+    effective_draws: float
+    _cloud: Cloud
+    _outline: Mixture  # a rough fit in the original coordinates, which shows where the modes are
+    _warp: Warp
+    _model: Tilted
+    _floor: float  # the model's log density at the least likely draws
+
+    @property
+    def dim(self) -> int:
+        """The number of columns."""
+        return len(self.bounds)
+
+    @property
+    def mean(self) -> Array:
+        """The mean of the draws."""
+        return self._cloud.mean.copy()
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of the draws."""
+        return self._cloud.cov.copy()
+
+    @property
+    def method(self) -> str:
+        """The model that was chosen, in words."""
+        m, p = self._model.base.means.shape
+        tilted = self._model.noise.shape[1] > m * (p + 1) * (p + 2) // 2
+        words = ["warped"] * bool(np.isfinite(self._warp.support).any()) + ["tilted"] * tilted
+        return " ".join([*words, "Gaussian" if m == 1 else f"mixture of {m}"])
+
+    def to_json(self) -> str:
+        """Return the summary as versioned JSON, which `from_json` restores exactly."""
+        return _storage.encode(self)
+
+    @classmethod
+    def from_json(cls, text: str | bytes, name: str = "the summary") -> "Summary":
+        """Read what `to_json` wrote, or raise `PMCError` with `name` and what is wrong."""
+        return cls(*_storage.decode(text, name))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `to_json` to a file."""
+        text = self.to_json()
+        with open(path, "w", encoding="utf-8") as file:
+            file.write(text + "\n")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Summary":
+        """Read a file that `save` wrote. Files past 32 MB are refused."""
+        with open(path, "rb") as file:
+            return cls.from_json(file.read(_storage.MAX_BYTES + 1), os.fspath(path))
+
+    def __repr__(self) -> str:
+        return f"Summary({self.method}, p={self.dim}, {self.size} draws)"
+
+
+def summarize(
+    draws: Any, *, rng: np.random.Generator, columns: Columns = None, bounds: Any = None
+) -> Summary:
+    r"""Fit one factor's density to its draws, as a small `Summary` that can travel.
+
+    In coordinates :math:`z` that remove any edges of the support, the model is
+
+    .. math:: f(z) \propto g(z) \exp\{\theta \cdot T(z)\},
+
+    with :math:`g` a Gaussian or a Gaussian mixture, and :math:`T` Hermite polynomials.
+
+    1. Tilt a Gaussian by score matching, keeping the levels of :math:`T` that the draws call for.
+    2. Grow a mixture by EM, and use it if it predicts the draws better, by Akaike's criterion.
+    3. Record what each block of draws did to :math:`\theta`, and a richer rival fit.
+
+    Parameters
+    ----------
+    draws : array_like, Chains, DataFrame or mapping
+        ``(S,)``, ``(S, p)`` or ``(chains, draws, p)``, in the order in which they were drawn.
+    rng : numpy.random.Generator
+        The source of randomness.
+    columns : str, int or sequence of them, optional
+        The shared parameters, by name or index. By default, all columns.
+    bounds : pair, sequence of pairs or mapping, optional
+        ``(low, high)`` for every kept column, for each one, or for those that a mapping names.
+        An open end is None or infinite.
+
+    Returns
+    -------
+    Summary
+
+    Raises
+    ------
+    PMCError
+        If a column is discrete, constant or out of bounds, or there are more than 100.
+    MixingError
+        If chains are copies, or are worth too few independent draws.
+
+    References
+    ----------
+    Hyvärinen (2005), "Estimation of non-normalized statistical models by score matching",
+    Journal of Machine Learning Research 6.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> summarize(rng.beta(2, 5, size=10_000), rng=rng, bounds=(0, 1))
+    Summary(warped Gaussian, p=1, 10000 draws)
+    >>> summarize(rng.normal(rng.choice([-3, 3], size=10_000)), rng=rng)
+    Summary(mixture of 2, p=1, 10000 draws)
+    """
+    check_rng(rng)
+    return fit_summary(as_draws(draws, "the factor", columns=columns), bounds, rng, "the factor")
+
+
+def fit_summary(draws: Draws, bounds: Any, rng: np.random.Generator, name: str) -> Summary:
+    """Do the work of `summarize`, calling the factor `name` in messages."""
+    n, p = draws.points.shape
+    if p > _storage.MAX_DIM:
+        raise PMCError(
+            f"{name} has {p} columns, and fusion takes at most {_storage.MAX_DIM}; pick the "
+            "shared parameters with columns=, or use product.estimate"
+        )
+    bounds = as_bounds(bounds, draws, name)
+    cloud = describe(draws, name)
+    _require_continuous(draws, name)
+    times = _autocorrelation_times(draws, name)
+    effective = n / float(times.mean())
+    warp, x = fit_warp(draws.points, bounds, effective)
+    z = warp(x)[0]
+    blocks = Blocks(z, effective, times.max())
+    model, parameters = fit_tilt(gaussian(z), blocks)
+
+    # The search for a mixture runs on evenly thinned draws; the tilt then uses them all.
+    width = (p + 1) * (p + 2) // 2
+    step = -(-n // np.clip(3_000_000 // width, 5_000, 100_000))
+    worth = min(effective / len(z[::step]), 1)
+    most = int(min(effective / 5 / width, max(1200 / width, 2), 28))
+    mixture = fit_mixture(z[::step], worth, most)
+    log_mixture, shares, _ = mixture.evaluate(z[::step])
+    if len(mixture.weights) > 1:
+        gain = log_mixture - _normalized(model, mixture, z[::step], rng)
+        if worth * gain.sum() > len(mixture.weights) * width - parameters:
+            model, _ = fit_tilt(mixture, blocks)
+
+    floor = float(np.quantile(model.log_densities(z[::step])[0], 2e-4))
+    outline = _outline(mixture, warp, x[::step], shares)
+    return Summary(draws.names, bounds, n, effective, _blur(cloud), outline, warp, model, floor)
+
+
+def _normalized(model: Tilted, guide: Mixture, z: Array, rng: np.random.Generator) -> Array:
+    """Return the model's normalised log density at `z`, by importance sampling from `guide`."""
+    points, log_guide = guide.sample(len(z), rng)
+    log_total = special.logsumexp(model.log_densities(points)[0] - log_guide) - np.log(len(points))
+    return np.asarray(model.log_densities(z)[0] - log_total)
+
+
+def _outline(mixture: Mixture, warp: Warp, x: Array, shares: Array) -> Mixture:
+    """Carry a mixture back from the warped coordinates to those of `x`."""
+    if np.isinf(warp.support).all():
+        return mixture
+    whole, m = gaussian(x), len(shares)
+    return Mixture(mixture.weights, whole.means.repeat(m, 0), whole.covs.repeat(m, 0)).refit(
+        x, shares
+    )
+
+
+def _blur(cloud: Cloud) -> Cloud:
+    """Round the extremes outwards, so that they are no draw's own values."""
+    unit = np.sqrt(np.diag(cloud.cov)) / 100
+    low, high = np.floor(cloud.low / unit) * unit, np.ceil(cloud.high / unit) * unit
+    return replace(cloud, low=low, high=high, radii=np.round(cloud.radii, 3))
+
+
+def _require_continuous(draws: Draws, name: str) -> None:
+    for j, column in enumerate(draws.points.T):
+        moves = column[np.r_[True, column[1:] != column[:-1]]]  # a rejection is no new visit
+        values, counts = np.unique(moves, return_counts=True)
+        whole = (values == np.round(values)).all() and np.ptp(values) < 200
+        if whole or counts.max() > 10 + 0.03 * len(moves):
+            raise PMCError(
+                f"{name} is discrete in {draws.column(j)}, where it keeps returning to "
+                f"{values[counts.argmax()]:g}; fusion fits a density, so use product.estimate, "
+                "or save the draws with more digits if they were rounded"
+            )
+
+
+def _autocorrelation_times(draws: Draws, name: str) -> Array:
+    """Return each column's autocorrelation time, or refuse draws that say too little."""
+    n, p = draws.points.shape
+    needed = max(MIN_EFFECTIVE, 5 * p)
+    if n < 2 * needed:
+        raise PMCError(f"{name} has too few draws: {n}; to fit {p} columns it needs {2 * needed}")
+    if reason := _mixing.why_undefined(draws):
+        raise MixingError(f"in {name}, {reason}")
+    columns = np.moveaxis(draws.values, 2, 0)
+    sizes = [min(_mixing.mean_ess(x), _mixing.mean_ess(np.abs(x - x.mean()))) for x in columns]
+    if min(sizes) < MIN_EFFECTIVE or np.mean(sizes) < needed:
+        raise MixingError(
+            f"{name} has not mixed: its {n} draws are worth {min(sizes):.0f} independent ones in "
+            f"{draws.column(int(np.argmin(sizes)))}, and a fit needs {needed}. Run the chains for "
+            "longer, check that they can travel between modes, and do not sort the draws"
+        )
+    return np.maximum(n / np.array(sizes), 1)
