@@ -51,6 +51,10 @@ class _Run:
             )
         return accept
 
+    def record(self) -> Array:
+        """Return the states, with their log densities as a last column."""
+        return np.column_stack([self.x, self.log_q])
+
 
 def discard(
     transition: Transition,
@@ -96,8 +100,8 @@ def tune(
         run = _Run(transition, x[rows], log_q[rows], report)
         scales = _probe(density, x[log_q.argmax()], log_q.max())
         limit = 2000 + 300 * p if steps is None else steps // 2
-        walk, states, log_qs = _explore(run, scales, limit, rng)
-        proposal = _refine(run, walk, states, log_qs, steps)
+        walk, records = _explore(run, scales, limit, rng)
+        proposal = _refine(run, walk, records, steps)
     return proposal, run.x[:chains], run.log_q[:chains], run.steps
 
 
@@ -122,110 +126,101 @@ def _probe(density: Callable[[Array], Array], point: Array, log_q: float) -> Arr
 
 def _explore(
     run: _Run, scales: Array, limit: int, rng: np.random.Generator
-) -> tuple[RandomWalk, Array, Array]:
-    """Adapt a random walk. Return it, with its latest states and their log densities."""
+) -> tuple[RandomWalk, Array]:
+    """Adapt a random walk. Return it, with the records of its last round."""
     n, p = run.x.shape
     root = np.diag(scales)  # the steps' shape, shared by the chains
     sizes = np.full((n, 1), 2.4 / np.sqrt(p))  # the steps' size, for each chain
     trail = run.x  # a moving average of each chain's past
-    block = 3 + p // 3
 
     def walk(x: Array, rng: np.random.Generator) -> tuple[Array, float]:
         return x + sizes * (rng.standard_normal((n, p)) @ root.T), 0.0
 
+    rate, history = min(0.3, 0.15 * n / p), [root * sizes[0]]
     while True:
-        before, log_q_before = root * np.median(sizes), run.log_q
-        states, log_qs = [], []
+        start, records = run.record(), []
         for _ in range(8):
-            for _ in range(min(block, limit - run.steps)):
-                sizes *= np.exp(_GAIN * (run.advance(walk)[:, np.newaxis] - _WALK_RATE))
-            # Lengthen the steps in the directions in which the chains have been travelling.
+            # A chain that accepts lengthens its steps, and one that rejects shortens them.
+            for _ in range(min(3 + p // 3, limit - run.steps)):
+                sizes *= np.exp(0.6 * (run.advance(walk)[:, np.newaxis] - _WALK_RATE))
+            # The shape stretches in the directions in which the chains have been travelling.
             travel = _whiten(run.x - trail, root)
             travel /= np.linalg.norm(travel, axis=1, keepdims=True) + 1e-300
-            change = np.linalg.cholesky((1 - _RATE) * np.eye(p) + _RATE * p / n * travel.T @ travel)
+            change = np.linalg.cholesky((1 - rate) * np.eye(p) + rate * p / n * travel.T @ travel)
             root = root @ change / np.exp(np.log(np.diag(change)).mean())
-            trail = trail + _TRAIL * (run.x - trail)
-            states.append(run.x)
-            log_qs.append(run.log_q)
-        after = root * np.median(sizes)
-        stretch = np.linalg.svd(_whiten(after.T, before), compute_uv=False)
-        climb = run.log_q - log_q_before
-        steady = stretch[0] < _STEADY and stretch[-1] > 1 / _STEADY
+            trail = trail + 0.3 * (run.x - trail)
+            records.append(run.record())
+        # Stop once the last quarter of the time has changed the steps little, and no one climbs.
+        history.append(root * np.median(sizes))
+        earlier = history[(len(history) - 1) * 3 // 4]
+        stretch = np.linalg.svd(_whiten(history[-1].T, earlier), compute_uv=False)
+        steady = stretch[0] < 2.5 and stretch[-1] > 1 / 2.5
+        moved = (run.x != start[:, :-1]).any(axis=1).all()
+        climb = run.log_q - start[:, -1]
         level = climb.mean() < 3 * climb.std() / np.sqrt(n) + 0.1 and climb.max() < 8 + 5 * p**0.5
-        if (steady and level) or run.steps >= limit:
-            stretches = sizes[:, 0] / np.median(sizes)
-            return RandomWalk(after, stretches), np.array(states[4:]), np.array(log_qs[4:])
+        if (steady and moved and level) or run.steps >= limit:
+            return RandomWalk(history[-1], sizes[:, 0] / np.median(sizes)), np.array(records)
 
 
-_GAIN, _RATE, _TRAIL, _STEADY = 0.4, 0.3, 0.15, 2.0
-
-
-def _refine(
-    run: _Run, walk: RandomWalk, states: Array, log_qs: Array, steps: int | None
-) -> Proposal:
-    """Alternate walks and jumps, refitting both. Return their mixture."""
+def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None) -> Proposal:
+    """Alternate walks and jumps, refitting both after each round. Return their mixture."""
     n, p = run.x.shape
-    settled = states[-1], log_qs[-1]
-    effective, length, jump_rate, done = 1.5 * n, 16 + 2 * p, 1.0, False
+    # Some of the explorers' states stay in every fit, or a light mode would be forgotten once it
+    # was empty. Those that were still far from any mode do not.
+    anchors = np.concatenate(records[3::2])
+    anchors = anchors[anchors[:, -1] > np.median(anchors[:, -1]) - 20 - 5 * p]
+    effective, length, jump_rate, mixed = 2.0 * n, 24 + 2 * p, 0.0, 0
+    fitted, root = _fit(np.concatenate(records), walk.root, effective, eager=True)
+    size = np.exp(np.log(np.diag(walk.root) / np.diag(root)).mean())
     last = run.steps + 4000 + 100 * p if steps is None else steps
-    size = None
-    while True:
-        # The explorers' states stay in the fit, or a light mode could be forgotten once empty.
-        points = np.concatenate([settled[0], *states])
-        fitted, root = _fit(
-            points, np.concatenate([settled[1], *log_qs]), walk.root, effective, jump_rate
-        )
-        if size is None:
-            size = np.exp(np.log(np.diag(walk.root) / np.diag(root)).mean())
+    while run.steps < last - 8:
         walk, jump = RandomWalk(size * root, walk.stretches), Independence(fitted)
-        if done or run.steps >= last - 8:
-            break
-        pairs = min(length, last - run.steps) // 2
-        kept, moves = [], np.zeros((2, n))
+        pairs, kept, accepted = min(length, last - run.steps) // 2, [], np.zeros((2, n))
         for i in range(pairs):
-            moves += run.advance(walk), run.advance(jump)
-            if i % (1 + pairs // 64) == 0:
-                kept.append((run.x, run.log_q))
-        states, log_qs = (np.array(part) for part in zip(*kept, strict=True))
-        walk_rate, jump_rate = moves.mean(axis=1) / pairs
-        # A walk's acceptance rate is near 2 Φ(-c × size).
+            accepted += run.advance(walk), run.advance(jump)
+            if i % (1 + pairs // 128) == 0:
+                kept.append(run.record())
+        records, (walk_rate, jump_rate) = np.array(kept), accepted.mean(axis=1) / pairs
+        # A walk's acceptance rate is near 2 Φ(-c × size), for some c.
         size *= special.ndtri(_WALK_RATE / 2) / special.ndtri(np.clip(walk_rate, 0.01, 0.8) / 2)
-        memory = _runs.memory(np.dstack([_whiten(states - states[0, 0], root), log_qs]))
-        effective = min(max(2 * n / max(memory, 1e-3), n * pairs / (2 * p)), log_qs.size)
-        done = steps is None and memory < 0.2 and effective > min(2 * p**2, 16 * n)
+        whitened = _whiten(records[..., :-1] - run.x[0], root)
+        memory = _runs.memory(np.dstack([whitened, records[..., -1]]))
+        effective = n * min(max(2 / (memory + 1e-9), pairs / (2 * p)), len(records))
+        # One t that fits well is soon learnt. Any other shape has tails that take time to find.
+        plain = len(fitted.weights) == 1 and jump_rate > 0.45
+        points = _subset(np.concatenate(records), 1000 + 4 * p * p, 0 if plain else TILT)
+        fitted, root = _fit(np.concatenate([anchors, points]), root, effective, eager=not plain)
+        mixed += memory < 0.2
+        if steps is None and mixed >= (1 if plain and len(fitted.weights) == 1 else 2) and (plain or run.steps >= MIN):
+            break
         length *= 2
+    walk = RandomWalk(size * root, walk.stretches)
     while steps is not None and run.steps < steps:
         run.advance(walk)
     share = np.clip(0.3 + jump_rate, 0, 0.85) if jump_rate > 0.1 / p else 0.1
-    return Mixture((walk, jump), np.array([1 - share, share]))
+    return Mixture((walk, Independence(fitted)), np.array([1 - share, share]))
+
+
+TILT, DF, MIN = 0.65, 1, 0
+
+
+def _subset(records: Array, size: int, tilt: float) -> Array:
+    """Pick `size` records evenly; with a `tilt` between 0 and 1, more of those of low density."""
+    levels = ((np.arange(size) + 0.5) / size) ** (1 / (1 - tilt))
+    return np.asarray(records[records[:, -1].argsort()[(levels * len(records)).astype(int)]])
 
 
 def _fit(
-    points: Array, log_q: Array, root: Array, effective: float, jump_rate: float
+    records: Array, root: Array, effective: float, *, eager: bool
 ) -> tuple[StudentMixture, Array]:
-    """Fit one t, or more while they help. Return the fit, and a root of its typical shape."""
-    p = points.shape[1]
-    centre = points[-1]
-    rows = np.linspace(0, len(points) - 1, min(len(points), 2000 + 4 * p * p)).astype(int)
-    z, log_q = _whiten(points[rows] - centre, root), log_q[rows]
-    best, best_score = None, -np.inf
-    for count in (1, 2, 4, 8, 16):
-        model = _student.fit(z, count, effective)
-        log_g = model.log_density(z)
-        # Akaike's penalty, and a price for the slower steps.
-        score = log_g.mean() - count * p * (p + 3) / 2 / effective - 0.05 * np.log(count)
-        if best is None or score > best_score:
-            best, best_score = model, score
-        elif count >= 4 * len(best.weights):
-            break
-        # A chain sticks where the target is far above the fit.
-        excess = log_q - log_g
-        if jump_rate > 0.4 and excess.max() - np.median(excess) < 2 + np.sqrt(p):
-            break
-    assert best is not None
-    weights = 0.8 * best.weights + 0.2 / len(best.weights)
-    shape = np.einsum("k,kij,klj->il", best.weights, best.roots, best.roots, optimize=True)
-    fitted = StudentMixture(weights, centre + best.means @ root.T, root @ best.roots, best.df)
+    """Fit records in units of `root`. Return the fit, and a root of its components' mean shape."""
+    x, log_q = records[:, :-1], records[:, -1]
+    fit = _student.choose(_whiten(x - x[-1], root), log_q, effective, eager=eager)
+    shape = np.tensordot(fit.weights, fit.roots @ fit.roots.transpose(0, 2, 1), axes=1)
+    # Light components are proposed more often than their share, to be sure that they are seen.
+    weights = 0.8 * fit.weights / fit.weights.sum() + 0.2 / len(fit.weights)
+    df = fit.df if len(fit.weights) == 1 else min(fit.df, len(root) * DF)
+    fitted = StudentMixture(weights, x[-1] + fit.means @ root.T, root @ fit.roots, df)
     return fitted, root @ np.linalg.cholesky(shape)
 
 
