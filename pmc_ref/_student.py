@@ -1,13 +1,17 @@
-"""A mixture of Student t distributions, fitted to warm-up states to serve as a proposal."""
+"""Student t distributions, mixed or warped, and fitted to warm-up states to serve as proposals."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from scipy import special
 
 from pmc_ref._checks import Array
 from pmc_ref._proposals import pick
+
+#: The normal scores at which a `Warp` bends.
+SCORES = np.linspace(-2.5, 2.5, 11)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -22,9 +26,9 @@ class StudentMixture:
     def sample(self, size: int, *, rng: np.random.Generator) -> Array:
         z = rng.standard_normal((size, self.means.shape[1]))
         z *= np.sqrt(self.df / rng.chisquare(self.df, (size, 1)))
+        if len(self.weights) == 1:
+            return np.asarray(self.means + z @ self.roots[0].T)
         each = self.means[:, np.newaxis] + z @ self.roots.transpose(0, 2, 1)
-        if len(each) == 1:
-            return np.asarray(each[0])
         return np.asarray(each[pick(self.weights, size, rng), np.arange(size)])
 
     def log_density(self, x: Array) -> Array:
@@ -55,31 +59,72 @@ class StudentMixture:
         return f"StudentMixture(components={len(self.weights)}, df={self.df:.3g})"
 
 
-def choose(z: Array, log_q: Array, effective: float, *, eager: bool) -> StudentMixture:
-    """Fit mixtures of growing size, and return the best.
+class Warp:
+    """A broken line for each coordinate, which takes its `knots` ``(p, 11)`` to `SCORES`."""
 
-    The points `z` are in units where one mode is roughly standard normal, and are worth
-    `effective` independent draws. Unless `eager`, take the first fit that leaves no point far
-    above it, since a chain would stick there.
+    def __init__(self, knots: Array) -> None:
+        self._bends = knots[:, 1:-1].T[..., np.newaxis]
+        slopes = np.diff(knots) / np.diff(SCORES)
+        lines = np.broadcast_arrays(knots[:, :-1], SCORES[:-1], slopes, -np.log(slopes))
+        self._lines = np.reshape(lines, (4, -1))
+        self._first_line = np.arange(0, slopes.size, slopes.shape[1])
+
+    def to_scores(self, x: Array) -> tuple[Array, Array]:
+        """Return the points' scores, and the log of the Jacobian."""
+        segments = (np.ascontiguousarray(x.T) > self._bends).sum(axis=0)
+        lines = self._lines.take(segments.T + self._first_line, axis=1)
+        return lines[1] + (x - lines[0]) / lines[2], np.einsum("np->n", lines[3])
+
+    def from_scores(self, z: Array) -> Array:
+        lines = self._lines.take(SCORES[1:-1].searchsorted(z) + self._first_line, axis=1)
+        return np.asarray(lines[0] + (z - lines[1]) * lines[2])
+
+
+@dataclass(frozen=True, eq=False)
+class Warped:
+    """A t distribution in normal scores, which follows skewness and the edges of a support."""
+
+    scores: StudentMixture
+    warp: Warp = field(repr=False)
+
+    def sample(self, size: int, *, rng: np.random.Generator) -> Array:
+        return self.warp.from_scores(self.scores.sample(size, rng=rng))
+
+    def log_density(self, x: Array) -> Array:
+        z, log_jacobian = self.warp.to_scores(x)
+        return self.scores.log_density(z) + log_jacobian
+
+
+def fit_warped(x: Array, effective: float, max_df: float) -> Warped | None:
+    """Fit one t to the points' normal scores, unless ties leave the scores undefined."""
+    knots = np.sort(x.T)[:, (special.ndtr(SCORES) * len(x)).astype(int)]
+    if not (np.diff(knots) > 0).all():
+        return None
+    warp = Warp(knots)
+    model = _fit_standard(warp.to_scores(x)[0], 1, effective)
+    return Warped(replace(model, df=min(model.df, max_df)), warp)
+
+
+def fit(x: Array, root: Array, count: int, effective: float) -> StudentMixture:
+    """Fit up to `count` components to points that are worth `effective` independent draws.
+
+    `root` is a rough square root of one mode's covariance.
     """
-    p = z.shape[1]
-    models, scores = [], []
-    for count in (1, 2, 4, 8, 16):
-        models.append(model := _fit(z, count, effective))
-        excess = log_q - model.log_density(z)
-        worst = excess.max() - excess.mean()
-        # The first term is the usual misfit. The second also sees a mode that holds few points.
-        misfit = excess.mean() + (_log_sum(excess[:, np.newaxis])[0] - excess.mean()) / 4
-        # Akaike's penalty, and a price for slower steps.
-        scores.append(misfit + count * p * (p + 3) / 2 / effective + 0.05 * math.log(count))
-        stalled = np.argmin(scores) < len(scores) - 2
-        if (worst < 2 + math.sqrt(p) and not eager) or (stalled and worst < 6 + 2 * math.sqrt(p)):
-            break
-    return models[int(np.argmin(scores))]
+    model = _fit_standard(whiten(x - x[-1], root), count, effective)
+    # Light components are drawn more often than their share, so that they are seen. Several
+    # components mean an awkward shape, whose tails may run far beyond the points.
+    weights = 0.8 * model.weights / model.weights.sum() + 0.2 / len(model.weights)
+    df = model.df if count == 1 else min(model.df, len(root))
+    return StudentMixture(weights, x[-1] + model.means @ root.T, root @ model.roots, df)
 
 
-def _fit(z: Array, count: int, effective: float) -> StudentMixture:
-    """Fit up to `count` components by expectation-maximisation (Peel and McLachlan, 2000)."""
+def whiten(vectors: Array, root: Array) -> Array:
+    """Express `vectors` ``(..., p)`` in units of a lower-triangular `root`."""
+    return np.asarray(vectors @ np.linalg.inv(root.T))
+
+
+def _fit_standard(z: Array, count: int, effective: float) -> StudentMixture:
+    """Fit points of about unit scale by expectation-maximisation (Peel and McLachlan, 2000)."""
     n, p = z.shape
     # Seed each component at the point furthest from the others, so that no mode is missed.
     gaps = [((z - z[-1]) ** 2).sum(axis=1)]
@@ -87,7 +132,7 @@ def _fit(z: Array, count: int, effective: float) -> StudentMixture:
         gaps.append(((z - z[np.min(gaps, axis=0).argmax()]) ** 2).sum(axis=1))
     shares = 1.0 * (np.argmin(gaps, axis=0) == np.arange(count)[:, np.newaxis])
     pulls = shares
-    for _ in range(3 if count == 1 else 6):
+    for _ in range(2 if count == 1 else 6):
         alive = shares.sum(axis=1) > 0.5
         shares, pulls = shares[alive], pulls[alive] / pulls[alive].sum(axis=1, keepdims=True)
         weights, means = shares.sum(axis=1) / n, pulls @ z

@@ -20,7 +20,7 @@ from pmc_ref import _runs, _student
 from pmc_ref._checks import Array, show
 from pmc_ref._progress import progress_bar
 from pmc_ref._proposals import Independence, Mixture, Proposal, RandomWalk
-from pmc_ref._student import StudentMixture
+from pmc_ref._student import StudentMixture, Warped, whiten
 from pmc_ref.errors import MixingError, PMCError
 
 Transition: TypeAlias = Callable[[Proposal, Array, Array], tuple[Array, Array, Any]]
@@ -34,6 +34,8 @@ class _Run:
     """The chains during warm-up."""
 
     transition: Transition
+    density: Callable[[Array], Array]
+    rng: np.random.Generator
     x: Array
     log_q: Array
     report: Callable[[int], None]
@@ -97,10 +99,10 @@ def tune(
     # A covariance takes many states to learn, so a few chains get company for a while.
     rows = np.arange(max(chains, 32, min(2 * p, 200))) % chains
     with progress_bar("warm-up", steps, show=progress) as report:
-        run = _Run(transition, x[rows], log_q[rows], report)
+        run = _Run(transition, density, rng, x[rows], log_q[rows], report)
         scales = _probe(density, x[log_q.argmax()], log_q.max())
         limit = 2000 + 300 * p if steps is None else steps // 2
-        walk, records = _explore(run, scales, limit, rng)
+        walk, records = _explore(run, scales, limit)
         proposal = _refine(run, walk, records, steps)
     return proposal, run.x[:chains], run.log_q[:chains], run.steps
 
@@ -124,9 +126,7 @@ def _probe(density: Callable[[Array], Array], point: Array, log_q: float) -> Arr
     return np.asarray(np.where(grow, lengths / 3, lengths))
 
 
-def _explore(
-    run: _Run, scales: Array, limit: int, rng: np.random.Generator
-) -> tuple[RandomWalk, Array]:
+def _explore(run: _Run, scales: Array, limit: int) -> tuple[RandomWalk, Array]:
     """Adapt a random walk. Return it, with the records of its last round."""
     n, p = run.x.shape
     root = np.diag(scales)  # the steps' shape, shared by the chains
@@ -136,7 +136,7 @@ def _explore(
     def walk(x: Array, rng: np.random.Generator) -> tuple[Array, float]:
         return x + sizes * (rng.standard_normal((n, p)) @ root.T), 0.0
 
-    rate, history = min(0.3, 0.15 * n / p), [root * sizes[0]]
+    rate, history = min(0.3, 0.15 * n / p), [root * sizes[0]] * 2
     while True:
         start, records = run.record(), []
         for _ in range(8):
@@ -144,7 +144,7 @@ def _explore(
             for _ in range(min(3 + p // 3, limit - run.steps)):
                 sizes *= np.exp(0.6 * (run.advance(walk)[:, np.newaxis] - _WALK_RATE))
             # The shape stretches in the directions in which the chains have been travelling.
-            travel = _whiten(run.x - trail, root)
+            travel = whiten(run.x - trail, root)
             travel /= np.linalg.norm(travel, axis=1, keepdims=True) + 1e-300
             change = np.linalg.cholesky((1 - rate) * np.eye(p) + rate * p / n * travel.T @ travel)
             root = root @ change / np.exp(np.log(np.diag(change)).mean())
@@ -152,13 +152,13 @@ def _explore(
             records.append(run.record())
         # Stop once the last quarter of the time has changed the steps little, and no one climbs.
         history.append(root * np.median(sizes))
-        earlier = history[(len(history) - 1) * 3 // 4]
-        stretch = np.linalg.svd(_whiten(history[-1].T, earlier), compute_uv=False)
+        earlier = history[-max(3, 2 + len(history) // 4)]
+        stretch = np.linalg.svd(whiten(history[-1].T, earlier), compute_uv=False)
         steady = stretch[0] < 2.5 and stretch[-1] > 1 / 2.5
         moved = (run.x != start[:, :-1]).any(axis=1).all()
         climb = run.log_q - start[:, -1]
         level = climb.mean() < 3 * climb.std() / np.sqrt(n) + 0.1 and climb.max() < 8 + 5 * p**0.5
-        if (steady and moved and level) or run.steps >= limit:
+        if (steady and moved and level and len(history) > 3) or run.steps >= limit:
             return RandomWalk(history[-1], sizes[:, 0] / np.median(sizes)), np.array(records)
 
 
@@ -169,61 +169,85 @@ def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None) -> P
     # was empty. Those that were still far from any mode do not.
     anchors = np.concatenate(records[3::2])
     anchors = anchors[anchors[:, -1] > np.median(anchors[:, -1]) - 20 - 5 * p]
-    effective, length, jump_rate, mixed = 2.0 * n, 24 + 2 * p, 0.0, 0
-    fitted, root = _fit(np.concatenate(records), walk.root, effective, eager=True)
+    fitted, root, jump_rate = _choose(run, records, anchors, walk.root, 2.0 * n)
     size = np.exp(np.log(np.diag(walk.root) / np.diag(root)).mean())
+    length, mixed = 24 + 2 * p, 0
     last = run.steps + 4000 + 100 * p if steps is None else steps
     while run.steps < last - 8:
         walk, jump = RandomWalk(size * root, walk.stretches), Independence(fitted)
-        pairs, kept, accepted = min(length, last - run.steps) // 2, [], np.zeros((2, n))
+        pairs, kept, walk_rate = min(length, last - run.steps) // 2, [], 0.0
         for i in range(pairs):
-            accepted += run.advance(walk), run.advance(jump)
+            walk_rate += np.count_nonzero(run.advance(walk)) / (n * pairs)
+            run.advance(jump)
             if i % (1 + pairs // 128) == 0:
                 kept.append(run.record())
-        records, (walk_rate, jump_rate) = np.array(kept), accepted.mean(axis=1) / pairs
+        records = np.array(kept)
         # A walk's acceptance rate is near 2 Φ(-c × size), for some c.
         size *= special.ndtri(_WALK_RATE / 2) / special.ndtri(np.clip(walk_rate, 0.01, 0.8) / 2)
-        whitened = _whiten(records[..., :-1] - run.x[0], root)
+        whitened = whiten(records[..., :-1] - run.x[0], root)
         memory = _runs.memory(np.dstack([whitened, records[..., -1]]))
         effective = n * min(max(2 / (memory + 1e-9), pairs / (2 * p)), len(records))
+        fitted, root, jump_rate = _choose(run, records, anchors, root, effective)
         # One t that fits well is soon learnt. Any other shape has tails that take time to find.
-        plain = len(fitted.weights) == 1 and jump_rate > 0.45
-        points = _subset(np.concatenate(records), 1000 + 4 * p * p, 0 if plain else TILT)
-        fitted, root = _fit(np.concatenate([anchors, points]), root, effective, eager=not plain)
+        plain = jump_rate > 0.5 and (isinstance(fitted, Warped) or len(fitted.weights) == 1)
         mixed += memory < 0.2
-        if steps is None and mixed >= (1 if plain and len(fitted.weights) == 1 else 2) and (plain or run.steps >= MIN):
+        if steps is None and mixed >= (1 if plain else 2):
             break
         length *= 2
     walk = RandomWalk(size * root, walk.stretches)
     while steps is not None and run.steps < steps:
         run.advance(walk)
-    share = np.clip(0.3 + jump_rate, 0, 0.85) if jump_rate > 0.1 / p else 0.1
+    share = min(0.3 + jump_rate, 0.85) if jump_rate > 0.1 / p else 0.1
     return Mixture((walk, Independence(fitted)), np.array([1 - share, share]))
 
 
-TILT, DF, MIN = 0.65, 1, 0
+def _choose(
+    run: _Run, records: Array, anchors: Array, root: Array, effective: float
+) -> tuple[StudentMixture | Warped, Array, float]:
+    """Try ever richer fits, and keep the one whose jumps leave a chain waiting the least.
+
+    Return it, with a root of one mode's covariance and the jumps' acceptance rate.
+    """
+    p = len(root)
+    records = np.concatenate(records)
+    records = records[records[:, -1].argsort()]
+    levels = np.linspace(0, 1, min(len(records), 1000 + 4 * p * p), endpoint=False)
+    # Mixtures see more of the states of low density, so that they put components in the tails.
+    even, tilted = (
+        np.concatenate([anchors, records[(levels**power * len(records)).astype(int)]])
+        for power in (1, 3)
+    )
+    single = _student.fit(even[:, :-1], root, 1, effective)
+    best: StudentMixture | Warped = single
+    parameters = p * (p + 3) / 2
+    wait, best_rate = _try_out(run, single, even)
+    best_cost, best_count = wait + parameters / effective, 1
+    for count in (1, 2, 4, 8, 16):  # 1 is the warped t
+        # Akaike's penalty, and a price for slower steps.
+        penalty = (count * parameters + 9 * p * (count == 1)) / effective + 0.1 * count**0.5
+        if best_cost < penalty + 0.6 or (count > 4 * best_count and best_cost < 1.8):
+            continue
+        if count == 1:
+            model = _student.fit_warped(even[:, :-1], effective, 2 * single.df)
+        else:
+            model = _student.fit(tilted[:, :-1], root, count, effective)
+        if model is not None:
+            wait, rate = _try_out(run, model, even)
+            if wait + penalty < best_cost:
+                best, best_cost, best_count, best_rate = model, wait + penalty, count, rate
+    modes = single if isinstance(best, Warped) else best
+    roots = np.linalg.inv(root) @ modes.roots
+    shape = np.tensordot(modes.weights, roots @ roots.transpose(0, 2, 1), axes=1)
+    return best, root @ np.linalg.cholesky(shape), best_rate
 
 
-def _subset(records: Array, size: int, tilt: float) -> Array:
-    """Pick `size` records evenly; with a `tilt` between 0 and 1, more of those of low density."""
-    levels = ((np.arange(size) + 0.5) / size) ** (1 / (1 - tilt))
-    return np.asarray(records[records[:, -1].argsort()[(levels * len(records)).astype(int)]])
-
-
-def _fit(
-    records: Array, root: Array, effective: float, *, eager: bool
-) -> tuple[StudentMixture, Array]:
-    """Fit records in units of `root`. Return the fit, and a root of its components' mean shape."""
-    x, log_q = records[:, :-1], records[:, -1]
-    fit = _student.choose(_whiten(x - x[-1], root), log_q, effective, eager=eager)
-    shape = np.tensordot(fit.weights, fit.roots @ fit.roots.transpose(0, 2, 1), axes=1)
-    # Light components are proposed more often than their share, to be sure that they are seen.
-    weights = 0.8 * fit.weights / fit.weights.sum() + 0.2 / len(fit.weights)
-    df = fit.df if len(fit.weights) == 1 else min(fit.df, len(root) * DF)
-    fitted = StudentMixture(weights, x[-1] + fit.means @ root.T, root @ fit.roots, df)
-    return fitted, root @ np.linalg.cholesky(shape)
-
-
-def _whiten(vectors: Array, root: Array) -> Array:
-    """Express `vectors` ``(..., p)`` in units of a lower-triangular `root`."""
-    return np.asarray(vectors @ np.linalg.inv(root.T))
+def _try_out(run: _Run, model: StudentMixture | Warped, records: Array) -> tuple[float, float]:
+    """Return the log of the mean wait for an accepted jump from `records`, and the rate."""
+    y = model.sample(256, rng=run.rng)
+    there = np.sort(run.density(y) - model.log_density(y))
+    here = records[:, -1] - model.log_density(records[:, :-1])
+    # A jump is accepted with probability min(1, w(y) / w(x)), where w is q over the model.
+    lower = there.searchsorted(here)
+    sums = np.logaddexp.accumulate(np.r_[-np.inf, there])
+    chances = (np.exp(sums[lower] - here) + len(y) - lower) / len(y) + 1e-300
+    return float(np.log(np.mean(1 / chances))), float(chances.mean())
