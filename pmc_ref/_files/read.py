@@ -6,6 +6,7 @@ import json
 import re
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -120,6 +121,8 @@ def _read_file(path: Path, dialect: Dialect, columns: Sequence[str] | None) -> T
         ) from None
     except json.JSONDecodeError as error:
         raise PMCError(f"{name}, line {error.lineno}: not valid JSON: {error.msg}") from None
+    except RecursionError:
+        raise PMCError(f"{name} is JSON that is nested too deeply to be draws") from None
     except (OSError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
         raise PMCError(f"{name}: {getattr(error, 'strerror', None) or error}") from None
 
@@ -166,10 +169,18 @@ def _json(path: Path) -> Any:
             if len(members) != 1:
                 raise PMCError(f"{path} must hold one JSON file, not {len(members)}")
             _check_size(members[0].file_size, str(path))
-            data = json.loads(archive.read(members[0]))
+            content: str | bytes = archive.read(members[0])
     else:
         with _open(path, "utf-8-sig") as text:
-            data = json.loads("".join(_lines(text, str(path))))
+            content = "".join(_lines(text, str(path)))
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        key, count = next(iter(Counter(key for key, _ in pairs).most_common(1)), ("", 0))
+        if count > 1:
+            raise PMCError(f"{path} has the name {key!r} twice in one object")
+        return dict(pairs)
+
+    data = json.loads(content, object_pairs_hook=unique)
     if isinstance(data, dict) and data.get("format") == "pmc-ref summary":
         raise PMCError(f"{path} is a summary, but draws are needed here")
     if not (isinstance(data, list) and data and all(isinstance(item, dict) for item in data)):

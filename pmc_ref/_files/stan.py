@@ -19,6 +19,8 @@ class StanRun:
     data: str | None
     seed: str
     chain: str
+    #: How many parameters were sampled, if the file shows it. Further columns are derived.
+    parameters: int | None
 
     def same_posterior(self, other: "StanRun") -> bool:
         if self.data is None or other.data is None:
@@ -42,7 +44,10 @@ def read_comments(
     if sum("stan_version_major" in text for text in comments.values()) > 1:
         raise PMCError(f"{name} is several Stan files joined; put them in a folder instead")
     chain = settings.get("id", settings.get("chain_id", ""))
-    run = StanRun(settings.get("model", ""), settings.get("file"), settings.get("seed", ""), chain)
+    metric = next((line for line, text in comments.items() if "inverse mass matrix" in text), -2)
+    parameters = len(re.findall(r"[^\s,#]+", comments.get(metric + 1, ""))) or None
+    model, seed = settings.get("model", ""), settings.get("seed", "")
+    run = StanRun(model, settings.get("file"), seed, chain, parameters)
 
     method = settings.get("method", "sample")
     if method in ("optimize", "diagnose", "log_prob"):

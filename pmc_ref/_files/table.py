@@ -147,6 +147,9 @@ class _Cells:
         self.rows, self.numbers, self.name, self.dialect = rows, numbers, name, dialect
         self.header = header
         width = max(len(dialect.cells(rows[0])), len(header or ()))
+        # Before version 3.1, pandas rounds the last digits unless it is told not to.
+        old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+        exact = {"float_precision": "round_trip"} if old else {}
         try:
             self.frame = pd.read_csv(
                 io.BytesIO("".join(rows).encode()),
@@ -155,8 +158,8 @@ class _Cells:
                 sep=r"\s+" if dialect.delimiter == " " else dialect.delimiter,
                 decimal=dialect.decimal,
                 skipinitialspace=True,
-                float_precision="round_trip",
                 low_memory=False,
+                **exact,
             )
         except pd.errors.ParserError:
             raise self._ragged(width) from None
@@ -186,7 +189,7 @@ class _Cells:
         if repeated := [labels[j] for j in keep if names.count(labels[j]) > 1]:
             raise PMCError(f"{self.name} has more than one column called {repeated[0]!r}")
         table = pd.DataFrame({labels[j]: self._numbers(j) for j in keep})
-        if chain is not None:
+        if chain is not None and not self.frame[chain].is_unique:  # else it only numbers the rows
             table["chain"] = self._chains(chain)
         draws = as_draws(table, self.name)
         return Draws(draws.values) if numbered else draws, [labels[j] for j in counters]

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def write_points(path: Path | None, points: Array, names: Sequence[str] | None) 
     header = [re.sub(r"^(?=[=+@-])", "'", name) for name in names or ()]
     header = header or [f"x{j}" for j in range(points.shape[1])]
     delimiter = DELIMITERS.get(suffix, ",")
-    quoting = csv.QUOTE_ALL if header[0].startswith("#") else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_ALL if header[0].startswith("#") else csv.QUOTE_MINIMAL
     with path.open("w", encoding="utf-8", newline="") if path else nullcontext(sys.stdout) as file:
         csv.writer(file, delimiter=delimiter, lineterminator="\n", quoting=quoting).writerow(header)
         for start in range(0, len(points), 10_000):

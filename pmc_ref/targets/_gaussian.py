@@ -30,7 +30,7 @@ class Gaussian(SmoothTarget):
         return np.asarray(np.fmax(self._level - 0.5 * np.einsum("ij,ij->i", z, z), -np.inf))
 
     def _gradient(self, x: Array) -> Array:
-        return (self._mean - x) @ self.whiten @ self.whiten.T
+        return np.asarray((self._mean - x) @ self.whiten @ self.whiten.T)
 
     def _sample(self, size: int, rng: np.random.Generator) -> Array:
         return np.asarray(np.dot(rng.standard_normal((size, self.dim)), self._colour) + self._mean)

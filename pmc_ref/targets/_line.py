@@ -53,7 +53,7 @@ class LineProduct(Target):
         return np.reshape(sum(f.log_density(x.reshape(-1, 1)) for f in self.factors), x.shape)
 
     def _log_density(self, x: Array) -> Array:
-        return self._unnormalised(x[:, 0]) - self._log_total
+        return np.asarray(self._unnormalised(x[:, 0]) - self._log_total)
 
     def _landmarks(self) -> Array:
         """Return sorted points of the support that mark out every factor's bulk and peaks."""
@@ -70,7 +70,7 @@ class LineProduct(Target):
         step = max(np.ptp(knots), 1.0 if self.discrete else 1024 * np.spacing(abs(start)))
         gains = np.empty(0)
         for count in range(8, 330, 8):
-            points = start + side * step * 2.0 ** np.arange(count)
+            points: Array = start + side * step * 2.0 ** np.arange(count)
             points = points[np.abs(points - start) <= max(4 * step, 1e100)]
             gains = np.r_[gains, self._unnormalised(points[len(gains) :])]
             weighted = gains + 3 * np.log(np.abs(points - start))
@@ -99,7 +99,7 @@ class LineProduct(Target):
         self._refuse_underflow(nodes.ravel(), weights.ravel())
         masses = np.r_[weights.sum(axis=1), np.exp(np.array(ends) - top)]
         total = masses.sum()
-        self._log_total = top + np.log(total)
+        self._log_total = float(top + np.log(total))
         self._cumulative = np.cumsum(masses / total)
 
         def moment(order: int, centre: float) -> float:
@@ -160,4 +160,4 @@ def _landmarks(factor: Target, count: int) -> Array:
     x = x[np.abs(x) < 1e100]
     heights = np.r_[-np.inf, factor.log_density(x), -np.inf]
     peaks = x[(heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])]
-    return np.r_[peaks[:256], x[np.linspace(0, len(x) - 1, count).astype(int)]]
+    return np.concatenate([peaks[:256], x[np.linspace(0, len(x) - 1, count).astype(int)]])

@@ -50,7 +50,7 @@ class Univariate(Target):
         # SciPy rounds discrete draws after shifting them, which loses a fractional loc.
         unshifted = {key: value for key, value in self.parameters.items() if key != "loc"}
         x = self.frozen.dist.rvs(**unshifted, size=(size, self.dim), random_state=rng)
-        return np.asarray(x, dtype=float) + np.asarray(self.parameters["loc"], dtype=float)
+        return np.asarray(x + np.asarray(self.parameters["loc"]), dtype=float)
 
     @cached_property
     def _stats(self) -> Any:  # some families integrate to find them

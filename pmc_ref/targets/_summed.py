@@ -45,8 +45,8 @@ class Summed(LineProduct):
                 "discrete factors must share one lattice with steps of 1, or one of them must "
                 "list its points, as stats.rv_discrete(values=...) does"
             )
-        below = self._tail(points, -1) if low == -np.inf else []
-        above = self._tail(points, +1) if high == np.inf else []
+        below: Any = self._tail(points, -1) if low == -np.inf else []
+        above: Any = self._tail(points, +1) if high == np.inf else []
         nearby = points[self._unnormalised(points).argmax()] + np.arange(-1024, 1025)
         return np.unique(np.clip(np.r_[below, points, nearby, above], low, high))
 

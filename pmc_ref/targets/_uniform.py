@@ -16,7 +16,8 @@ class Uniform(Target):
         self._level = -float(np.log(self._width).sum())
         # Arithmetic with a scalar is several times faster than with a short row.
         cube = np.ptp(low) == np.ptp(high) == 0
-        self._shift, self._stretch = (low[0], self._width[0]) if cube else (low, self._width)
+        self._shift: Any = low[0] if cube else low
+        self._stretch: Any = self._width[0] if cube else self._width
 
     def _log_density(self, x: Array) -> Array:
         return np.where(in_box(x, *self.support), self._level, -np.inf)
