@@ -1,5 +1,8 @@
 """The statistics behind `diagnostics`, for one quantity in chains ``(chains, draws)``."""
 
+from functools import lru_cache
+from typing import Any
+
 import numpy as np
 from scipy import fft, special
 
@@ -21,12 +24,30 @@ def split(x: Array) -> Array:
 def normal_scores(x: Array) -> Array:
     """Replace each value by the normal quantile of its rank; ties share their mean rank."""
     order = np.argsort(x, axis=None)
-    ordered = x.ravel()[order]
-    edges = np.flatnonzero(np.r_[True, ordered[1:] != ordered[:-1], True])
-    ranks = (edges[:-1] + edges[1:] + 1) / 2
-    scores = np.empty(x.size)
-    scores[order] = np.repeat(special.ndtri((ranks - 3 / 8) / (x.size + 1 / 4)), np.diff(edges))
-    return scores.reshape(x.shape)
+    return _scores(x.take(order), order).reshape(x.shape)
+
+
+def _scores(ordered: Array, order: Any) -> Array:
+    """Return the normal scores of sorted values, each at the place that `order` gives it."""
+    n = len(ordered)
+    table = _kept_table(n) if n <= 2**20 else _score_table(n)
+    is_new = np.r_[True, ordered[1:] != ordered[:-1], True]
+    scores = np.empty(n)
+    if is_new.all():
+        scores[order] = table[::2]
+    else:
+        edges = np.flatnonzero(is_new)
+        scores[order] = np.repeat(table[edges[:-1] + edges[1:] - 1], np.diff(edges))
+    return scores
+
+
+def _score_table(n: int) -> Array:
+    """Return the normal scores of the ranks 1, 1.5, 2, ..., n."""
+    lower = special.ndtri((np.arange(2, n + 2) / 2 - 3 / 8) / (n + 1 / 4))
+    return np.concatenate([lower, -lower[-2::-1]])
+
+
+_kept_table = lru_cache(maxsize=1)(_score_table)  # every coordinate needs the same one
 
 
 def autocovariance(x: Array) -> Array:
@@ -81,8 +102,16 @@ def mcse(x: Array) -> float:
 def rhat(x: Array) -> float:
     """Return the larger split R-hat of the ranks and of the ranks folded about the median."""
     halves = split(x)
-    folded = np.abs(halves - np.median(halves))
-    return max(_scale_reduction(normal_scores(y)) for y in (halves, folded))
+    order = np.argsort(halves, axis=None)
+    ordered, middle = halves.take(order), halves.size // 2
+    bulk = _scores(ordered, order)
+    # Distances from the median are two sorted runs, which a stable sort only has to merge.
+    distances = np.abs(ordered - (ordered[middle - 1] + ordered[middle]) / 2)
+    for array in (distances, order):
+        array[:middle] = array[:middle][::-1]
+    merged = np.argsort(distances, kind="stable")
+    folded = _scores(distances.take(merged), order.take(merged))
+    return max(_scale_reduction(scores.reshape(halves.shape)) for scores in (bulk, folded))
 
 
 def _scale_reduction(x: Array) -> float:

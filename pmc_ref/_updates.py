@@ -95,8 +95,8 @@ class _RejectionDraw:
         waiting, tries = np.arange(len(x)), 0
         while len(waiting):
             # A call has a fixed cost, so when few rows are waiting each gets several tries.
-            each = 1 + (min(512 + 8 * tries, 2**16) if self.vectorized else 0) // len(waiting)
-            each = min(each, 24 + tries)
+            batch = min(2500 + 8 * tries, 2**16) if self.vectorized else 0
+            each = min(1 + batch // len(waiting), 32 + tries)
             rows = waiting.repeat(each) if each > 1 else waiting
             y = self.proposal.sample(len(rows), rng=rng)
             points = _replace(x.take(rows, axis=0), block, y)
