@@ -1,0 +1,137 @@
+"""The asymptotic comparison of chains with their target, by means over blocks of draws."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from pmc_ref import _mixing
+from pmc_ref._checks import Array
+from pmc_ref.validate._report import Judge, Report
+from pmc_ref.validate._statistics import FEW, Statistics
+from pmc_ref.validate._subject import PILOT, Layout
+from pmc_ref.validate._trial import Exact, affordable
+
+
+class Average(NamedTuple):
+    """Each statistic's mean over a sample, and how well that is known."""
+
+    mean: Array
+    variance: Array  # of the mean
+    freedom: Array  # the degrees of freedom of that variance
+    slack: Array  # for what the chains may remember of their starts
+
+
+def why_unmixed(layout: Layout, chains: Array, pilot: Array) -> str | None:
+    """Say why chains ``(quantities, chains, draws)`` give no honest error bar, if that is so."""
+    _, count, n = chains.shape
+    if n < 2 * _mixing.MIN_DRAWS:
+        return f"too few draws: each chain has {n}. If they are independent, say so."
+    every = max(n // max(20_000 // count, 200), 1)
+    for j in range(layout.dim):
+        x = chains[j, :, ::every]
+        rarely_varies = np.mean(pilot[j] == np.median(pilot[j])) > 0.99
+        if not rarely_varies and (problem := _mixing.why_not_mixed(x)):
+            return (
+                f"the chains have not mixed, or have too few effective draws: {layout.names[j]} "
+                f"{problem}. Run them for longer."
+            )
+    return None
+
+
+def compare_chains(
+    layout: Layout, chains: Array, pilot: Array, exact: Exact, trusted: Array | None, judge: Judge
+) -> Report:
+    """Compare chains with `trusted` ones or, if there are none, with `exact` draws."""
+    _, count, n = chains.shape
+    scouted = None
+    if layout.dim > FEW and trusted is None and count * n >= 1000 and n >= 16:
+        early = chains[:, :, : n // 8].reshape(len(chains), -1)
+        scouted = (pilot, early[:, :: early.shape[1] // affordable(layout) + 1])
+        chains = chains[:, :, n // 8 :]
+    statistics = Statistics(layout, pilot, scouted)
+    seen = _average(statistics, chains)
+    if trusted is None:
+        core = statistics.core
+        effective = np.max(statistics.sd[core] ** 2 / seen.variance[core], initial=PILOT)
+        right = _exact_average(statistics, exact, min(effective, count * n))
+    else:
+        right = _average(statistics, trusted)
+
+    gap, variance = seen.mean - right.mean, seen.variance + right.variance
+    error, slack = np.sqrt(variance), seen.slack + right.slack
+    # Welch's degrees of freedom, and Bonferroni's split of alpha.
+    freedom = variance**2 / (seen.variance**2 / seen.freedom + right.variance**2 / right.freedom)
+    margin = slack - special.stdtrit(freedom, judge.alpha * statistics.shares / 2) * error
+    strength = (gap / margin) ** 2
+    evidence = statistics.evidence(right.mean, gap, error, strength)
+    if strength.max() >= 1:
+        detail = statistics.in_own_units(int(np.argmax(strength)), chains.reshape(len(chains), -1))
+        return judge.fail(evidence, count * n, detail)
+    return judge.accept(evidence, count * n, *statistics.coarsest(np.abs(gap) + margin))
+
+
+def _exact_average(statistics: Statistics, exact: Exact, effective: float) -> Average:
+    """Average over enough exact draws that their noise adds little to the chains'."""
+    wanted = np.clip(affordable(statistics.layout), effective, 10 * effective)
+    rounds = int(wanted // statistics.batch) + 1
+    size = int(wanted // rounds)
+    mean = np.mean([statistics(exact(size)).mean(axis=1) for _ in range(rounds)], axis=0)
+    total = rounds * size
+    variance = statistics.sd**2 / total + (statistics.widths / total) ** 2
+    return Average(mean.astype(float), variance, np.full_like(variance, total), 0 * variance)
+
+
+def _average(statistics: Statistics, chains: Array) -> Average:
+    """Average over chains, erring towards too large a variance."""
+    _, count, n = chains.shape
+    blocks, spread = _block_means(statistics, chains)
+    mean, total = blocks.mean(axis=(1, 2)), count * n
+    variance, freedom = np.array([_variance_of_mean(x) for x in blocks]).T
+    # A tail that is seldom visited can look as if it mixed fast. Trust no statistic to mix faster
+    # than the location and scale of its quantity, or to vary less than under the target.
+    time = total * variance / (spread + 1e-12)
+    slowest = np.ones(len(chains))
+    np.maximum.at(slowest, statistics.quantities[statistics.core], time[statistics.core])
+    time = np.maximum(time, slowest[statistics.quantities])
+    variance = np.maximum(spread, statistics.sd**2) * time / total
+    variance += (statistics.widths * time / total) ** 2
+    return Average(mean, variance, freedom, statistics.sd * time / n)
+
+
+def _block_means(statistics: Statistics, chains: Array) -> tuple[Array, Array]:
+    """Return means ``(statistics, groups of chains, blocks of time)``, and single draws' variance."""
+    _, count, n = chains.shape
+    groups = min(count, 64)
+    periods = min(n, max(2048 // groups, 32))
+    cells = (np.arange(count) * groups // count)[:, np.newaxis] * periods + np.arange(
+        n
+    ) * periods // n
+    order = np.argsort(cells, axis=None, kind="stable")
+    cells, flat = cells.ravel()[order], chains.reshape(len(chains), -1)
+    sums, squares = np.zeros((len(statistics.names), groups * periods)), 0
+    centre = statistics.expected.astype(np.float32)[:, np.newaxis]
+    for start in range(0, count * n, statistics.batch):
+        part = slice(start, start + statistics.batch)
+        values = statistics(flat[:, order[part]]) - centre
+        present, edges = np.unique(cells[part], return_index=True)
+        sums[:, present] += np.add.reduceat(values, edges, axis=1)
+        squares += np.square(values).sum(axis=1).astype(float)
+    spread = np.maximum(squares / (count * n) - (sums.sum(axis=1) / (count * n)) ** 2, 0)
+    return (sums / np.bincount(cells) + centre).reshape(-1, groups, periods), spread
+
+
+def _variance_of_mean(x: Array) -> tuple[float, float]:
+    """Return the variance of the mean of series ``(groups, periods)``, and its degrees of freedom."""
+    squares = (x - x.mean()) ** 2
+    if squares.max() < 1e-14:
+        return 0.0, 1.0
+    effective = min(_mixing.mean_ess(x), x.size)
+    variance = squares.mean() / effective
+    if len(x) > 1:  # walkers of an ensemble, or chains on one seed, are not independent
+        pooled = x.mean(axis=0, keepdims=True)
+        together = pooled.var() / _mixing.mean_ess(pooled)
+        variance = together if together > 1.5 * variance else variance
+    # A variance that rests on a few long excursions is poorly known, and the kurtosis shows it.
+    kurtosis = (squares**2).mean() / squares.mean() ** 2
+    return variance, max(effective / (2 * max(kurtosis - 1, 2)), 1.0)

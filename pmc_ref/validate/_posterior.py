@@ -1,0 +1,175 @@
+"""Does a transition leave the posterior of the user's own model invariant?"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pmc_ref._checks import Array, as_array
+from pmc_ref.errors import PMCError
+from pmc_ref.validate._kernel import CAUSES, plan, take_step
+from pmc_ref.validate._report import Judge, Report
+from pmc_ref.validate._subject import (
+    PILOT,
+    Function,
+    Layout,
+    UserStatistics,
+    as_points,
+    named_functions,
+    own_stream,
+    user_values,
+)
+from pmc_ref.validate._trial import run_chains
+
+
+def check_posterior(
+    prior: Function,
+    simulate: Function,
+    step: Function,
+    *,
+    rng: np.random.Generator,
+    alpha: float = 1e-6,
+    budget: int | None = None,
+    tolerance: float | None = None,
+    statistics: UserStatistics = None,
+    vectorized: bool = True,
+) -> Report:
+    r"""Test a transition for the posterior of a Bayesian model, with no exact posterior at hand.
+
+    If :math:`\theta \sim p(\theta)` and :math:`y \sim p(y \mid \theta)`, then :math:`\theta` is an
+    exact draw from :math:`p(\theta \mid y)`. So a right step leaves the joint law of
+    :math:`(\theta, y)` invariant, and the test of `check_kernel` applies, in finite samples.
+
+    The default statistics involve the data. A regression on simulated pairs predicts each
+    parameter by :math:`\hat\theta(y)`. The check watches :math:`\theta`, the residual
+    :math:`\theta - \hat\theta(y)`, and how the residual depends on :math:`\hat\theta(y)`.
+
+    Parameters
+    ----------
+    prior : callable
+        ``prior(n, rng)`` returns draws ``(n, p)``.
+    simulate : callable
+        ``simulate(theta, rng)`` returns an array ``(n, ...)``, one data set for each row.
+    step : callable
+        ``step(theta, data, rng)`` returns the next states ``(n, p)``, each for its own data set.
+    rng, alpha, budget, tolerance
+        As in `check_kernel`.
+    statistics : callable, or list or mapping of callables, optional
+        Further quantities ``f(theta, data)`` to watch, each ``(n, ...)``. The log likelihood is
+        the most useful one.
+    vectorized : bool
+        If False, `step` takes one point ``(p,)`` and one data set. The others stay vectorised.
+
+    Returns
+    -------
+    Report
+        Its resolution is in standard deviations of the residuals.
+
+    References
+    ----------
+    Geweke (2004), "Getting it right: joint distribution tests of posterior simulators", JASA
+    99(467). Gandy and Scott (2020), "Unit testing for MCMC and other Monte Carlo methods",
+    arXiv:2001.06465.
+
+    Examples
+    --------
+    With a standard normal prior and unit noise, the posterior is :math:`N(y / 2, 1 / 2)`.
+
+    >>> prior = lambda n, rng: rng.normal(size=(n, 1))
+    >>> simulate = lambda theta, rng: rng.normal(theta)
+    >>> right = lambda theta, y, rng: rng.normal(y / 2, 0.5**0.5)
+    >>> ignores_data = lambda theta, y, rng: prior(len(theta), rng)
+    >>> rng = np.random.default_rng(0)
+    >>> for step in (right, ignores_data):
+    ...     print(check_posterior(prior, simulate, step, rng=rng, budget=5000).verdict)
+    pass
+    fail
+    """
+    rng = own_stream(rng)
+    causes = f"a likelihood or prior that differs from the simulator's, data left out, {CAUSES}"
+    judge = Judge(alpha, tolerance, "steps", causes)
+    functions = named_functions(statistics)
+    theta, data = _draw(prior, simulate, PILOT, rng)
+    p, predict = theta.shape[1], _fit_predictor(theta, data)
+
+    def extras(theta: Array, data: NDArray[Any]) -> dict[str, Array]:
+        def with_data(function: Function) -> Function:  # a row is repeated where n = p
+            return lambda x: function(x, data[np.arange(len(x)) % len(data)])
+
+        return user_values({name: with_data(f) for name, f in functions.items()}, theta)
+
+    def measure(theta: Array, data: NDArray[Any], predicted: Array) -> Array:
+        residual = theta - predicted
+        return np.vstack([residual.T, theta.T, *extras(theta, data).values(), predicted.T])
+
+    def exact(n: int) -> Array:
+        theta, data = _draw(prior, simulate, n, rng)
+        return measure(theta, data, predict(data))
+
+    def run(n: int, length: int) -> tuple[Array, Array]:
+        theta, data = _draw(prior, simulate, n, rng)
+        predicted = predict(data)
+        starts = measure(theta, data, predicted)
+        for _ in range(length):
+            theta = take_step(step, theta, (data,), rng, vectorized)
+        return starts, measure(theta, data, predicted)
+
+    labels = [f"theta{j}" for j in range(p)]
+    names = [f"{label} given the data" for label in labels] + labels + list(extras(theta, data))
+    names += [f"the data's prediction of {label}" for label in labels]
+    layout = Layout(tuple(names), dim=p, core=p, fixed=p, baggage=data[0].size // 2)
+    return run_chains(layout, exact, run, judge, *plan(budget, layout, vectorized))
+
+
+def _draw(
+    prior: Function, simulate: Function, n: int, rng: np.random.Generator
+) -> tuple[Array, NDArray[Any]]:
+    """Return parameters and their data sets. The data keep their type, so counts stay integers."""
+    theta = as_array(prior(n, rng), "the result of prior")
+    theta = as_points(theta, (n, theta.shape[1] if theta.ndim == 2 else 1), "prior")
+    if not np.isfinite(theta).all():
+        raise PMCError("prior returned a draw that is not finite")
+    simulated = simulate(theta.copy(), rng)
+    if (shape := as_array(simulated, "the result of simulate").shape)[:1] != (n,):
+        raise PMCError(
+            f"simulate returned shape {shape} for parameters {theta.shape}; it must return one "
+            "array (n, ...), with a data set for each row"
+        )
+    return theta, np.asarray(simulated)
+
+
+def _fit_predictor(theta: Array, data: NDArray[Any]) -> Callable[[NDArray[Any]], Array]:
+    """Regress each parameter on features of the data. A poor fit costs only power."""
+    first = _flat(data)[:, :200]
+    centre = np.median(first, axis=0)
+    unit = np.median(np.abs(first - centre), axis=0)
+    unit = np.where(unit > 0, unit, 1)
+
+    def features(data: NDArray[Any]) -> Array:
+        y = _flat(data)
+        summaries = [y.mean(axis=1), y.std(axis=1), y.min(axis=1), y.max(axis=1)]
+        standard = (y[:, :200] - centre) / unit
+        soft = standard / (1 + np.abs(standard) / 3)
+        logs = [np.log(summaries[1] + 1e-9 * unit.min()), np.arcsinh(summaries[0] / unit.min())]
+        return np.column_stack([np.ones(len(y)), standard, soft, soft**2, *summaries, *logs])
+
+    x = features(data)
+    # Reweighting towards least absolute deviations keeps heavy tails from ruining the fit.
+    weights = 1 / (1 + np.abs(x / (np.abs(x).mean(axis=0) + 1e-300)).mean(axis=1))[:, np.newaxis]
+    coefficients = np.zeros((x.shape[1], theta.shape[1]))
+    for _ in range(3):
+        scale = np.sqrt(np.square(x * weights).sum(axis=0)) + 1e-300
+        design = x * weights / scale
+        gram = design.T @ design + 1e-10 * np.eye(len(scale))
+        coefficients = np.linalg.solve(gram, design.T @ (theta * weights)) / scale[:, np.newaxis]
+        misfit = np.abs(theta - x @ coefficients)
+        relative = (misfit / (np.median(misfit, axis=0) + 1e-300)).mean(axis=1, keepdims=True)
+        weights = 1 / np.maximum(relative / 3, 1)
+    return lambda data: features(data) @ coefficients
+
+
+def _flat(data: NDArray[Any]) -> Array:
+    """Return data sets as rows of moderate numbers, with 0 for missing values."""
+    rows = data.reshape(len(data), -1).astype(float)
+    return np.clip(np.where(np.isnan(rows), 0, rows), -1e50, 1e50)

@@ -1,0 +1,184 @@
+"""What a check returns, and the one rule that turns evidence into a verdict."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from numbers import Real
+from typing import Any, Literal, TypeAlias
+
+from pmc_ref.errors import PMCError
+from pmc_ref.results import plus_minus
+
+Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
+
+#: Without a tolerance, a check that could miss a whole standard deviation has shown nothing.
+COARSEST = 1.0
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What one statistic showed.
+
+    Attributes
+    ----------
+    name : str
+        The statistic, such as ``"scale of x0"``.
+    expected, observed : float
+        Its mean under the target, and under the sampler.
+    error : float
+        The standard error of their difference.
+    strength : float
+        The evidence against the sampler, on a logarithmic scale where 1 is enough to fail.
+    """
+
+    name: str
+    expected: float
+    observed: float
+    error: float
+    strength: float
+
+    def __str__(self) -> str:
+        observed = plus_minus(self.observed, self.error)
+        expected = plus_minus(self.expected, self.error).partition(" ")[0]
+        return f"{self.name}: expected {expected}, observed {observed}"
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The verdict of a check. It is true only for a pass, so ``assert report`` is safe.
+
+    Attributes
+    ----------
+    verdict : {"pass", "fail", "inconclusive"}
+        A right sampler gets "fail" with probability at most `alpha`.
+    reason : str
+        Why, and what to do next.
+    resolution : float
+        How large an error could have gone unseen, in standard deviations under the target. It is
+        infinite for a failure, and where nothing could be measured.
+    alpha : float
+        The false-alarm rate.
+    size : int
+        The steps or draws that were used.
+    exact : bool
+        Whether `alpha` holds in finite samples. Otherwise it is asymptotic.
+    evidence : tuple of Evidence
+        One entry for each statistic, strongest first.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pmc_ref import targets, validate
+    >>> rng = np.random.default_rng(0)
+    >>> wide = rng.normal(scale=1.2, size=5000)
+    >>> report = validate.check_draws(wide, targets.gaussian(0, 1), rng=rng, independent=True)
+    >>> report.verdict, bool(report)
+    ('fail', False)
+    """
+
+    verdict: Verdict
+    reason: str
+    resolution: float
+    alpha: float
+    size: int
+    exact: bool
+    evidence: tuple[Evidence, ...] = ()
+
+    def assert_passed(self) -> None:
+        """Raise `AssertionError` with the reason, unless the verdict is "pass".
+
+        Examples
+        --------
+        >>> Report("inconclusive", "too few draws", float("inf"), 1e-6, 3, True).assert_passed()
+        Traceback (most recent call last):
+        AssertionError: inconclusive: too few draws
+        """
+        __tracebackhide__ = True  # pytest then points at the caller's line
+        if not self:
+            raise AssertionError(str(self))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the report as plain values for JSON, with None for what is not finite.
+
+        Examples
+        --------
+        >>> print(Report("fail", "NaN", float("inf"), 1e-6, 3, True).to_dict()["resolution"])
+        None
+        """
+
+        def plain(fields: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {
+                k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in fields
+            }
+
+        result = asdict(self, dict_factory=plain)
+        return result | {"evidence": list(result["evidence"])}
+
+    def __bool__(self) -> bool:
+        return self.verdict == "pass"
+
+    def __str__(self) -> str:
+        return f"{self.verdict}: {self.reason}"
+
+    def __repr__(self) -> str:
+        return f"Report({self})"
+
+
+@dataclass(frozen=True)
+class Judge:
+    """The settings that decide a verdict, and the words that explain it."""
+
+    alpha: float
+    tolerance: float | None
+    unit: str  # what `size` counts
+    causes: str
+    exact: bool = True
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.alpha, Real) and 0 < self.alpha < 1):
+            raise PMCError(f"alpha must lie between 0 and 1, such as 1e-6, not {self.alpha!r}")
+        if self.tolerance is not None and not (
+            isinstance(self.tolerance, Real) and 0 < self.tolerance < math.inf
+        ):
+            raise PMCError(
+                "tolerance must be a positive number of standard deviations, such as 0.05, "
+                f"not {self.tolerance!r}"
+            )
+
+    def report(
+        self,
+        verdict: Verdict,
+        reason: str,
+        size: int,
+        evidence: Iterable[Evidence] = (),
+        resolution: float = math.inf,
+    ) -> Report:
+        """Return a report with the evidence in order of strength."""
+        ordered = tuple(sorted(evidence, key=lambda item: -item.strength))
+        return Report(verdict, reason, resolution, float(self.alpha), size, self.exact, ordered)
+
+    def fail(self, evidence: list[Evidence], size: int, detail: str = "") -> Report:
+        """Fail on the strongest statistic."""
+        worst = max(evidence, key=lambda item: item.strength)
+        reason = f"{worst}, after {size:,} {self.unit}.{detail} Usual causes: {self.causes}."
+        return self.report("fail", reason, size, evidence)
+
+    def impossible(self, what: object, size: int) -> Report:
+        """Fail on something that a right sampler never does."""
+        return self.report("fail", f"{what}. Usual causes: {self.causes}.", size)
+
+    def accept(self, evidence: list[Evidence], size: int, resolution: float, name: str) -> Report:
+        """Pass if `resolution`, which the statistic `name` sets, is fine enough."""
+        limit = self.tolerance or COARSEST
+        reason = f"no error found in {size:,} {self.unit} at alpha {self.alpha:g}"
+        unseen = f"one of up to {resolution:.2g} standard deviations could have gone unseen"
+        if resolution <= limit:
+            return self.report("pass", f"{reason}; {unseen}.", size, evidence, resolution)
+        if math.isfinite(resolution):
+            # Errors shrink as the root of the size; half as much again allows for their noise.
+            needed = float(f"{1.5 * size * (resolution / limit) ** 2:.2g}")
+            advice = f"A resolution of {limit:g} needs about {needed:,.0f} {self.unit}."
+            reason += f", but {unseen} in the {name}. {advice}"
+        else:
+            reason += f", but they say nothing about the {name}."
+        return self.report("inconclusive", reason, size, evidence, resolution)

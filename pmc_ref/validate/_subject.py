@@ -1,0 +1,143 @@
+"""What is under test: a source of exact states, and the quantities measured on each state."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pmc_ref import targets
+from pmc_ref._checks import Array, as_array, check_rng, evaluate_h, show
+from pmc_ref.errors import PMCError
+
+Function: TypeAlias = Callable[..., Any]
+UserStatistics: TypeAlias = Mapping[str, Function] | Sequence[Function] | Function | None
+
+#: The exact draws that shape the statistics. They are never part of a test.
+PILOT = 8192
+
+
+class Impossible(Exception):
+    """The sampler produced a point that the target cannot."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The quantities' names and roles.
+
+    The first `dim` are coordinates. The first `core` must move, and set the resolution. The last
+    `fixed` belong to the data, one for each coordinate, and count only in pairs. `baggage`
+    is the cost of carrying a state's data, as a number of further quantities.
+    """
+
+    names: tuple[str, ...]
+    dim: int
+    core: int
+    fixed: int = 0
+    baggage: int = 0
+
+
+def own_stream(rng: np.random.Generator) -> np.random.Generator:
+    """Return a new generator, which cannot replay draws that were made from `rng`'s seed."""
+    check_rng(rng)
+    return np.random.default_rng(rng.integers(2**63, size=4))
+
+
+def as_target(target: Any) -> targets.Target:
+    """Accept a Target, a frozen SciPy distribution, or any object with a Target's two methods."""
+    if not isinstance(target, targets.Target) and hasattr(target, "log_density"):
+        return targets.custom(target.log_density, getattr(target, "sample", None))  # type: ignore[arg-type]
+    return targets.from_scipy(target)
+
+
+def named_functions(statistics: UserStatistics) -> dict[str, Function]:
+    """Give each of the user's statistics a name."""
+    if isinstance(statistics, Mapping):
+        named = {str(name): function for name, function in statistics.items()}
+    else:
+        listed = statistics if isinstance(statistics, list | tuple) else [statistics]
+        named = {}
+        for k, function in enumerate(f for f in listed if f is not None):
+            name = getattr(function, "__name__", "")
+            named[name if name.isidentifier() and name not in named else f"statistic {k}"] = (
+                function
+            )
+    if not all(map(callable, named.values())):
+        raise PMCError("statistics must be a function, a list of them, or a mapping from names")
+    return named
+
+
+def user_values(functions: Mapping[str, Function], x: Array) -> dict[str, Array]:
+    """Evaluate the user's statistics, with a name for each number that they give for a point."""
+    values = {}
+    for name, function in functions.items():
+        try:
+            columns = evaluate_h(function, x).reshape(len(x), -1).T.astype(float)
+        except PMCError as error:
+            raise PMCError(f"statistics[{name!r}] is unusable: {error}") from None
+        values |= {name + f"[{j}]" * (len(columns) > 1): c for j, c in enumerate(columns)}
+    return values
+
+
+def as_points(value: Any, shape: tuple[int, ...], name: str, advice: str = "") -> Array:
+    """Return what a user's function gave as points of `shape`; with p = 1, ``(n,)`` will do."""
+    points = as_array(value, f"the result of {name}")
+    if points.shape != shape and not (shape[1] == 1 and points.shape == shape[:1]):
+        raise PMCError(f"{name} returned shape {points.shape} where {shape} is needed{advice}")
+    return points.reshape(shape)
+
+
+class Points:
+    """Points, measured by their coordinates, their log density and the user's statistics."""
+
+    def __init__(
+        self,
+        target: targets.Target | Array,
+        statistics: UserStatistics,
+        rng: np.random.Generator,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        """`target` is a Target or, where there is none, some reference points."""
+        self.target = target if isinstance(target, targets.Target) else None
+        self.functions, self.rng = named_functions(statistics), rng
+        example = target.sample(8, rng=rng) if isinstance(target, targets.Target) else target[:8]
+        p = example.shape[1]
+        labels = [*(names or (f"x{j}" for j in range(p))), *["the log density"] * bool(self.target)]
+        labels += user_values(self.functions, example)
+        self.layout = Layout(tuple(labels), p, len(labels))
+
+    def log_density(self, x: Array) -> Array:
+        """Return the log density, or raise `Impossible` where there is none."""
+        assert self.target is not None
+        values = self.target.log_density(x)
+        if not values.min() > -np.inf:
+            raise Impossible(f"the point {show(x[np.argmin(values)])} is outside the support")
+        return values
+
+    def measure(self, x: Array) -> Array:
+        """Return the quantities as ``(quantities, n)``."""
+        # Rounding keeps the noise in a flat density from counting as a quantity.
+        density = [np.clip(self.log_density(x), -1e200, 1e200).round(9)] if self.target else []
+        return np.vstack([x.T, *density, *user_values(self.functions, x).values()])
+
+    def exact(self, size: int) -> tuple[Array, Array]:
+        """Return exact draws and their quantities."""
+        assert self.target is not None
+        x = self.target.sample(size, rng=self.rng)
+        try:
+            if not np.isfinite(x).all():
+                raise Impossible("it drew a point that is not finite")
+            return x, self.measure(x)
+        except Impossible as error:
+            raise PMCError(f"target's own sampler disagrees with its density: {error}") from None
+
+
+def dealer(quantities: Array) -> Callable[[int], Array]:
+    """Return a function that deals out the next n columns at each call."""
+
+    def deal(n: int) -> Array:
+        nonlocal quantities
+        hand, quantities = quantities[:, :n], quantities[:, n:]
+        return hand
+
+    return deal
