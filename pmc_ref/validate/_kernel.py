@@ -179,9 +179,9 @@ def plan(budget: int | None, layout: Layout, vectorized: bool) -> tuple[int, tup
     """Return the steps to spend, and the shortest and longest that a chain may be."""
     shortest = 1
     if budget is None and vectorized:  # a cheap step costs less than measuring its result
-        budget, shortest = 6 * affordable(layout), 6
+        budget, shortest = 5 * affordable(layout), 4
     budget = as_count(50_000 if budget is None else budget, "budget")
-    return budget, (shortest, max(budget // 1000, shortest))
+    return budget, (shortest, max(min(budget // 1000, 64), shortest))
 
 
 def take_step(

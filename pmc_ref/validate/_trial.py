@@ -11,6 +11,7 @@ remembers of its start. Independent draws have no start, and :math:`\beta = 0`.
 """
 
 from collections.abc import Callable
+from itertools import count
 from typing import TypeAlias
 
 import numpy as np
@@ -29,7 +30,7 @@ Run: TypeAlias = Callable[[int, int], tuple[Array, Array]]
 
 def affordable(layout: Layout) -> int:
     """Return how many states can be measured in a fraction of a second."""
-    return max(2_000_000 // (len(layout.names) + layout.baggage + 8), PILOT)
+    return max(2_000_000 // (len(layout.names) + layout.baggage + 4), PILOT)
 
 
 def references_each(layout: Layout, planned: float) -> int:
@@ -84,7 +85,8 @@ def run_chains(
     # In many dimensions, a first round also scouts for where the second should look.
     scouting = layout.dim > FEW and budget >= 1000
     rounds = [(budget // 8, 0.1), (budget, 0.9)] if scouting else [(budget, 1.0)]
-    spent, length, scouted = 0, lengths[0], []
+    spent, length, stages = 0, lengths[0], count()
+    scouted: list[Array] = []
     moved = np.zeros(len(layout.names), dtype=bool)
     for limit, share in rounds:
         earlier = (np.hstack(scouted[::2]), np.hstack(scouted[1::2])) if scouted else None
@@ -92,14 +94,15 @@ def run_chains(
         trial, allowance = Trial(statistics, share * judge.alpha), limit - spent
         memory = np.full(len(statistics.names), 0.5)  # the correlation of start and end
         while spent < limit and not trial.bets.won:
-            length = min(length, limit - spent)
-            planned = allowance / length
-            m = references_each(layout, budget / length)
+            # Varying a longer length keeps a periodic kernel from looking still.
+            steps = min(length + (length > 2) * (next(stages) % 2), limit - spent)
+            planned = allowance / steps
+            m = references_each(layout, budget / steps)
             n = int(min(trial.bets.count + 24, planned / 12 + 24, statistics.batch / m + 24))
-            n = min(n, (limit - spent) // length)
-            spent += n * length
+            n = min(n, (limit - spent) // steps)
+            spent += n * steps
             try:
-                starts, ends = run(n, length)
+                starts, ends = run(n, steps)
             except Impossible as error:
                 return judge.impossible(error, spent)
             before, after = statistics(starts), statistics(ends)
