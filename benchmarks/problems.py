@@ -136,7 +136,7 @@ def autoregression(rng, shape, rho):
 
 
 def gaussians(name, count, p, *, noise=None):
-    """Shards of a linear model: unequal covariances, and means as far apart as chance makes them."""
+    """Shards of a linear model: unequal covariances, and means that differ by chance."""
     setup = np.random.default_rng([count, p])
     covs = stats.wishart(3 * p + 5, np.eye(p) / (3 * p + 5)).rvs(count, random_state=setup)
     roots = np.linalg.cholesky(covs)
@@ -197,7 +197,7 @@ def own_problems():
     normal_2d = stats.multivariate_normal([0.8, 0.3], [[1, 0.3], [0.3, 0.7]])
     return [
         line("edge_exponentials", [stats.expon(), stats.expon(scale=0.5)], 0, 30, bounds=positive),
-        line("edge_uniform_normal", [stats.uniform(), stats.norm(1.2, 0.5)], 0, 1, bounds=[(0, 1)]),
+        line("edge_uniform_normal", [stats.uniform(), stats.norm(1.2, 0.5)], 0, 1),
         line("skewed_three", [*gammas, stats.lognorm(0.6, scale=2)], 0, 40, bounds=positive),
         line("heavy_near", [stats.t(3), stats.t(3, 1.5)], -300, 300),
         line("heavy_distant", [stats.t(4), stats.t(4, 6)], -300, 300),

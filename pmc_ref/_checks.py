@@ -54,22 +54,23 @@ def show(point: Any) -> str:
     ).replace("\n", "")
 
 
-def evaluate_h(h: PointFunction | None, x: Array) -> NDArray[Any]:
-    """Return ``h(x)`` as ``(n, ...)``: booleans if `h` gave them, otherwise finite float64."""
+def evaluate_h(h: PointFunction | None, x: Array, *, finite: bool = True) -> NDArray[Any]:
+    """Return ``h(x)`` as ``(n, ...)``: booleans if `h` gave them, otherwise float64."""
     if h is None:
         return x
     advice = "h must map points (n, p) to (n, ...), so index coordinates as x[:, 0]"
     # With n = p, a function of one point would return the right shape by accident.
     points = np.concatenate([x, x[:1]]) if len(x) == x.shape[1] else x.copy()
     try:
-        values = h(points)
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):  # reported below
+            values = h(points)
     except IndexError as error:
         raise PMCError(f"h failed on points of shape {x.shape} ({error}); {advice}") from error
     is_boolean = getattr(values, "dtype", None) == np.bool_
     values = np.asarray(values) if is_boolean else as_array(values, "the result of h")
     if values.shape[:1] != (len(points),):
         raise PMCError(f"h returned shape {values.shape} for points {points.shape}; {advice}")
-    if not is_boolean and not np.isfinite(values).all():
+    if finite and not is_boolean and not np.isfinite(values).all():
         where = tuple(np.argwhere(~np.isfinite(values))[0])
         raise PMCError(
             f"h returned {values[where]} at the point {show(x[where[0] % len(x)])}; "

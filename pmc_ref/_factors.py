@@ -57,6 +57,21 @@ def as_factors(samples: Any, columns: Columns = None) -> list[Draws]:
     ]
 
 
+def as_tuples(samples: Any) -> Array:
+    """Return equally long factors as rows of tuples, ``(S, K, p)``."""
+    if isinstance(samples, np.ndarray) and samples.ndim == 3:
+        array = as_array(samples, "samples")
+        if len(array) >= array.shape[1] >= 2 and array.size and np.isfinite(array).all():
+            return array  # anything else gets its message below
+    points = [factor.points for factor in as_factors(samples)]
+    if len({len(x) for x in points}) > 1:
+        raise PMCError(
+            f"samples pairs rows as given, so the factors need equally many draws, not "
+            f"{brief([len(x) for x in points])}; product.estimate takes unequal factors"
+        )
+    return np.stack(points, axis=1)
+
+
 def moments(draws: Draws, name: str) -> tuple[Array, Array]:
     """Return a factor's mean and covariance, or say which column makes the latter singular."""
     x = draws.points

@@ -1,0 +1,1 @@
+"""The machinery behind `pmc_ref.product`."""

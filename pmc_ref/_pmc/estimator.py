@@ -1,0 +1,198 @@
+"""The default estimator: prepare the factors once, then climb the ladder for any h."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pmc_ref._checks import Array, PointFunction, evaluate_h
+from pmc_ref._draws import Draws
+from pmc_ref._factors import brief
+from pmc_ref._overlap import OVERLAP_ADVICE, describe, overlap, require_overlap
+from pmc_ref._pmc import ladder
+from pmc_ref._pmc.choice import choose
+from pmc_ref._pmc.geometry import geometry
+from pmc_ref._pmc.holes import require_no_hole
+from pmc_ref._pmc.pairing import Grid, Rows, random_pairings
+from pmc_ref._pmc.variance import Blocks, autocorrelation_time
+from pmc_ref.errors import OverlapError, PMCError
+from pmc_ref.results import Estimate
+
+#: Gives C, ``(n, p)``, and the five terms in D, ``(5, n)``, of tuples ``(K, n, p)``.
+Reader = Callable[[Array], tuple[Array, Array]]
+
+#: With no tuples near D = 0, more bias than this many standard deviations of h is a refusal.
+MAX_BIAS = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """An estimate, and the standard deviation of each of h's values under the product."""
+
+    estimate: Estimate
+    spread: Array
+
+
+class Estimator:
+    """The factors, ready for estimates. With `trusting`, global fits may reach beyond the draws."""
+
+    def __init__(
+        self, factors: list[Draws], rng: np.random.Generator, *, trusting: bool = False
+    ) -> None:
+        self.rng, self.names = rng, factors[0].names
+        self.points = [factor.points for factor in factors]
+        self.sizes = [len(x) for x in self.points]
+        self.clouds = [describe(factor, f"factor {k}") for k, factor in enumerate(factors)]
+        self.times = [autocorrelation_time(x, f"factor {k}") for k, x in enumerate(factors)]
+        self._require_enough_draws()
+        self.shape = geometry(factors, self.clouds)
+        self.grid = Grid(self.points, self.shape, rng)
+        self.width = self.grid.finest_width()
+        #: Why global fits cannot be used, if they cannot.
+        self.objection = None if trusting else self._objection()
+        if self.objection and self.width is None:
+            raise self.objection
+
+    def _require_enough_draws(self) -> None:
+        p = self.points[0].shape[1]
+        for k, (size, time) in enumerate(zip(self.sizes, self.times, strict=True)):
+            if size < (needed := 20 + 5 * p) or size / time < 2 * p:
+                raise PMCError(
+                    f"factor {k} has too few draws: {size} ({size / time:.0f} effective), for {p} "
+                    f"columns; an honest error bar needs at least {needed} ({2 * p} effective)"
+                )
+
+    def _objection(self) -> OverlapError | None:
+        try:
+            require_overlap(self.clouds, self.shape.centre)
+            require_no_hole(self.points, self.clouds, self.shape)
+        except OverlapError as error:
+            return error
+        if self.shape.exact and self.width is None:
+            return OverlapError(
+                f"the factors do not overlap enough: they are discrete in column "
+                f"{brief(self.shape.exact)}, where only tuples that agree exactly count, and too "
+                "few do. More draws or fewer columns would help",
+                range(len(self.points)),
+            )
+        return None
+
+    def tuples(self, rows: Rows) -> Array:
+        """Gather the tuples ``(K, n, p)`` that a pairing names."""
+        tuples = np.empty((*rows.shape, self.points[0].shape[1]))
+        for x, row, out in zip(self.points, rows, tuples, strict=True):
+            x.take(row, axis=0, out=out, mode="clip")
+        return tuples
+
+    def near_pairings(self, count: int) -> Iterable[Rows]:
+        """Return pairings of the tuples near D = 0, if there are enough of those."""
+        if self.width is None:
+            return ()
+        gap = min(2 * max(self.times) - 1, max(self.sizes) // (2 * len(self.sizes) ** 2))
+        return self.grid.pairings(self.width, count, round(gap))
+
+    def estimate(
+        self, h: PointFunction | None, reader: Reader | None = None, *, linear: bool = False
+    ) -> Answer:
+        """Estimate E[h(X)] under the product, by the whole ladder or by its `linear` fit alone."""
+        factors, p = len(self.points), self.points[0].shape[1]
+        example = evaluate_h(h, self.points[0][: p + 2], finite=False)
+        q = example[0].size
+        if not q:
+            raise PMCError(f"h returned nothing: its shape is {example.shape}")
+
+        def read(rows: Rows) -> tuple[Array, Array]:
+            tuples = self.tuples(rows)
+            consensus, terms = (reader or self.shape.read)(tuples)
+            return responses(h, consensus, tuples), terms
+
+        # Enough pairings that their noise is small beside the draws' own; memory stays bounded.
+        count = 2 if p > 100 else min(2 + 2 * factors, 30)
+        batch = int(np.clip(2**20 // (4 * q + factors * p), 2_000, 20_000))
+        blocks = Blocks(self.sizes, self.times, int(np.clip(2**17 // (factors * q), 100, 1000)))
+        groups = [
+            (
+                [ladder.LINEAR] if linear else self._global_rungs(),
+                random_pairings(self.sizes, count, self.rng),
+            ),
+            ([] if linear else ladder.local_rungs(self.width or 0), self.near_pairings(4)),
+        ]
+        rungs: list[ladder.Rung] = []
+        fits: list[ladder.Fits] = []
+        for group, pairings in groups:
+            if group and (fit := ladder.fit_rungs(group, pairings, read, blocks, batch)):
+                rungs += group
+                fits.append(fit)
+        if not fits:
+            raise self.objection or OverlapError("too few tuples agree; more draws would help")
+
+        # Block sums count a tuple's own noise once for each of its K draws.
+        cov, start = blocks.covariance(np.concatenate([fit.sums for fit in fits], axis=2)), 0
+        for fit in fits:
+            part = slice(start, start := start + len(fit.values))
+            cov[:, part, part] -= (factors - 1) * fit.pairing
+        values = np.concatenate([fit.values for fit in fits]).T
+        spreads = np.concatenate([fit.spreads for fit in fits]).T
+        choice = choose(rungs, values, cov)
+        spread = (choice.weights * spreads).sum(axis=1)
+
+        extrapolated = self.width is None
+        if (
+            extrapolated
+            and (poor := choice.bias > MAX_BIAS * spread + 1e-12 * abs(choice.value)).any()
+        ):
+            raise OverlapError(
+                "the factors are too far from Gaussian for how little they overlap: no tuples are "
+                "near D = 0, and the fits do not settle (lack of fit of "
+                f"{(choice.bias[poor] / spread[poor]).max():.2f} standard deviations of h). "
+                + OVERLAP_ADVICE,
+                range(factors),
+            )
+        value, stderr = choice.value, choice.stderr
+        varies = (stderr > 1e-13 * abs(value)) & (spread > 0)
+        draws = min(np.divide(self.sizes, self.times))
+        effective = np.median((spread[varies] / stderr[varies]) ** 2) if varies.any() else draws
+        if example.dtype == bool:  # an event never seen may be only rare
+            value, stderr = np.clip(value, 0, 1), np.maximum(stderr, 1 / min(effective, draws))
+        return Answer(
+            Estimate(
+                value.reshape(example.shape[1:])[()],
+                stderr.reshape(example.shape[1:])[()],
+                method=rungs[int(choice.weights.sum(axis=0).argmax())].name,
+                effective_draws=float(effective),
+                overlap=overlap(self.clouds, self.shape.centre),
+                extrapolated=extrapolated,
+                names=self.names,
+            ),
+            spread.reshape(example.shape[1:]),
+        )
+
+    def _global_rungs(self) -> list[ladder.Rung]:
+        if self.objection or (self.shape.exact and self.width is not None):
+            return []
+        shared = len(self.points) > 2 and len(self.shape.centre) > 1
+        narrow = self.width is None or self.width > 0.5  # otherwise the cells do better
+        return [
+            ladder.LINEAR,
+            *[ladder.SHARED] * shared,
+            ladder.QUADRATIC,
+            ladder.WIDE,
+            *[ladder.NARROW] * narrow,
+        ]
+
+
+def responses(h: PointFunction | None, consensus: Array, tuples: Array) -> NDArray[Any]:
+    """Return h(C) as ``(n, q)``. Where C has left h's domain, a point of the tuple stands in.
+
+    That is still a consensus, as it changes nothing near the diagonal.
+    """
+    y = evaluate_h(h, consensus, finite=False).reshape(len(consensus), -1).astype(float, copy=False)
+    for k, points in enumerate(tuples):
+        if np.isfinite(y).all():
+            break
+        bad = ~np.isfinite(y).all(axis=1)
+        y = y.copy()
+        y[bad] = evaluate_h(h, points[bad], finite=k == len(tuples) - 1).reshape(bad.sum(), -1)
+    return y

@@ -1,0 +1,115 @@
+"""The default regressor: a ladder of fits of h(C) on D, from global and stiff to local."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pmc_ref._checks import Array
+from pmc_ref._pmc.pairing import Rows
+from pmc_ref._pmc.parts import pseudo_inverse
+from pmc_ref._pmc.variance import Blocks
+
+
+@dataclass(frozen=True)
+class Rung:
+    """One weighted least-squares fit."""
+
+    name: str
+    terms: int  # how many of the five terms in D it uses
+    leftover: float  # the bias to expect, as a share of its distance from the linear fit
+    keep: float = 1.0  # the share of tuples that its Gaussian kernel keeps, in effect
+    local: bool = False  # whether its tuples come from shared cells
+
+
+LINEAR = Rung("global linear", 1, 0.0)
+SHARED = Rung("global quadratic, one shape for all factors", 3, 0.35)
+QUADRATIC = Rung("global quadratic", 5, 0.35)
+WIDE = Rung("wide-kernel quadratic", 5, 0.18, keep=0.5)
+NARROW = Rung("narrow-kernel quadratic", 5, 0.09, keep=0.1)
+TIES = Rung("exact ties", 0, 0.0, local=True)
+
+
+def local_rungs(width: float) -> list[Rung]:
+    """Return the fits on cells of this width. At a support's edge their bias grows with it."""
+    if width == 0:
+        return [TIES]
+    return [
+        Rung("local constant", 0, 0.15 * min(width, 1), local=True),
+        Rung("local quadratic", 5, 0.07 * min(width, 1), local=True),
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Fits:
+    """Each rung's value at D = 0 for q responses, with the parts of their covariance."""
+
+    values: Array  # (fits, q)
+    spreads: Array  # (fits, q): the standard deviation of the responses about each fit
+    sums: Array  # (K, blocks, fits, q): the influence of each block of draws
+    pairing: Array  # (q, fits, fits): the covariance that comes from the choice of tuples
+
+
+def fit_rungs(
+    rungs: Sequence[Rung],
+    pairings: Iterable[Rows],
+    read: Callable[[Rows], tuple[Array, Array]],
+    blocks: Blocks,
+    batch: int,
+) -> Fits | None:
+    """Fit every rung to each batch of tuples, and average over the batches, if there are any.
+
+    `read` gives a batch's responses ``(n, q)`` and its terms in D ``(5, n)``.
+    """
+    totals: list[Array] = []
+    rates: list[float] = []
+    count = 0
+    for pairing in pairings:
+        parts = -(-pairing.shape[1] // batch)
+        for rows in (pairing[:, start::parts] for start in range(parts)):
+            responses, terms = read(rows)
+            y = np.ascontiguousarray(responses.T)
+            rates = rates or [_kernel_rate(terms[1], rung.keep) for rung in rungs]
+            fits = [
+                _fit(terms[: rung.terms], y, np.exp(-rate * (terms[1] - terms[1].min())))
+                for rung, rate in zip(rungs, rates, strict=True)
+            ]
+            values, variances, influence = (np.array(part) for part in zip(*fits, strict=True))
+            # A constant fit's tuples are spread evenly over the cells, which leaves no noise.
+            noise = (influence if rungs[0].terms else influence - influence[0]).swapaxes(0, 1)
+            sums = blocks.sums(rows, influence.transpose(2, 0, 1))
+            new = [values, variances, sums, noise @ noise.swapaxes(1, 2)]
+            totals = (
+                [np.add(a, b, out=a) for a, b in zip(totals, new, strict=True)] if count else new
+            )
+            count += 1
+    if not count:
+        return None
+    values, variances, sums, noise = (total / count for total in totals)
+    return Fits(values, np.sqrt(variances), sums, noise / count)
+
+
+def _fit(terms: Array, y: Array, kernel: Array) -> tuple[Array, Array, Array]:
+    """Regress `y` on `terms`; return its value at zero, residual variance and tuples' influence."""
+    kernel = kernel / kernel.sum()
+    value, weights = y @ kernel, kernel
+    residuals = y - value[:, np.newaxis]
+    if len(terms):
+        centre = terms @ kernel
+        x = terms - centre[:, np.newaxis]
+        projection = pseudo_inverse((x * kernel) @ x.T) @ (x * kernel)
+        slopes = residuals @ projection.T
+        value, weights = value - slopes @ centre, kernel - centre @ projection
+        residuals -= np.dot(slopes, x)
+    return value, residuals**2 @ kernel, residuals * weights
+
+
+def _kernel_rate(squares: Array, keep: float) -> float:
+    """Find the rate at which the weights exp(-rate |D|²) keep this share of tuples, in effect."""
+    if keep == 1:
+        return 0.0
+    excess = squares[:1000] - squares[:1000].min()
+    rates = np.geomspace(1e-2, 1e4, 60) / (np.median(excess) or 1)
+    kernels = np.exp(-np.minimum(np.outer(rates, excess), 50))
+    kept = kernels.mean(axis=1) ** 2 / (kernels**2).mean(axis=1)
+    return float(np.interp(-keep, -kept, rates))

@@ -1,0 +1,136 @@
+"""Which of the S^K tuples of draws to look at. A pairing is an array ``(K, n)`` of row numbers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
+
+from pmc_ref._checks import Array
+from pmc_ref._pmc.geometry import Geometry
+
+Rows = NDArray[np.intp]
+
+#: Cells wider than this many of the product's standard deviations are not local.
+WIDEST_CELL = 2.0
+#: The cells must rest on this many draws of each factor, in effect.
+FEWEST_DRAWS = 20
+
+
+def random_pairings(sizes: Sequence[int], count: int, rng: np.random.Generator) -> Iterator[Rows]:
+    """Yield `count` shuffled pairings. Each uses every draw; shorter factors go round again."""
+    n = max(sizes)
+    orders = [rng.permutation(size) for size in sizes]
+    for _ in range(count):
+        rows = np.empty((len(sizes), n), dtype=np.intp)
+        for row, order in zip(rows, orders, strict=True):
+            # Rotating one shuffle pairs the draws afresh, at less cost than another shuffle.
+            turns = rng.integers(len(order), size=-(-n // len(order)))
+            row[:] = np.concatenate([p for t in turns for p in (order[t:], order[:t])])[:n]
+        yield rows
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """The cells of one grid that hold draws of every factor."""
+
+    members: list[Rows]  # each factor's row numbers, sorted by cell
+    starts: Rows  # (K, cells): where each cell begins in `members`
+    counts: Rows  # (K, cells)
+    shares: Array  # each cell's share of the tuples that lie within one cell
+
+    @property
+    def sparsity(self) -> float:
+        """Σ_k 1 / count_k in a typical cell. Noise from empty cells grows with it."""
+        if (
+            not self.shares.size
+            or (self.shares**2 / self.counts).sum(axis=1).max() > 1 / FEWEST_DRAWS
+        ):
+            return np.inf
+        return float((1 / self.counts).sum(axis=0) @ self.shares)
+
+
+class Grid:
+    """Finds the tuples near D = 0 without searching: those whose K points share a cell.
+
+    Over random shifts of the grid, the chance that a tuple shares a cell depends on D alone. So
+    these tuples are a sample from all S^K under a kernel in D, as a local regression needs.
+    """
+
+    def __init__(self, points: Sequence[Array], shape: Geometry, rng: np.random.Generator) -> None:
+        free = [j for j in range(len(shape.centre)) if j not in shape.exact]
+        root = np.linalg.cholesky((shape.root @ shape.root.T)[np.ix_(free, free)])
+        unit = linalg.solve_triangular(root, np.eye(len(free)), lower=True) if free else root
+        self.rng = rng
+        self.orders = [rng.permutation(len(x)) for x in points]
+        self.whitened, self.labels = [], []
+        # A cell's name is a random 64-bit hash of its integer coordinates.
+        self.hash = rng.integers(2**62, size=len(free)) * 2 + 1
+        hashes = {j: rng.integers(2**62, size=len(shape.lattices[j])) for j in shape.exact}
+        for x, order in zip(points, self.orders, strict=True):
+            self.whitened.append(unit @ (x[order][:, free] - shape.centre[free]).T)
+            names = (hashes[j][np.searchsorted(shape.lattices[j], x[order, j])] for j in hashes)
+            self.labels.append(sum(names, np.zeros(1, dtype=np.int64)))
+
+    def cells(self, width: float, shift: Array) -> Cells:
+        """Sort the draws into cubes of side `width`, whose corner is moved by `shift` sides."""
+        members, keys = [], []
+        for z, label, order in zip(self.whitened, self.labels, self.orders, strict=True):
+            corner = np.floor(np.clip(z / width + shift[:, np.newaxis], -1e18, 1e18))
+            key = np.einsum("j,jn->n", self.hash, corner.astype(np.int64)) + label
+            by_cell = np.argsort(key)
+            members.append(order[by_cell])
+            keys.append(key[by_cell])
+        names = keys[0][np.r_[True, keys[0][1:] != keys[0][:-1]]]
+        starts = np.array([np.searchsorted(key, names) for key in keys])
+        counts = np.array([np.searchsorted(key, names, "right") for key in keys]) - starts
+        full = counts.all(axis=0)
+        log_tuples = np.log(counts[:, full]).sum(axis=0)
+        tuples = np.exp(log_tuples - log_tuples.max(initial=0))
+        return Cells(members, starts[:, full], counts[:, full], tuples / tuples.sum())
+
+    def finest_width(self) -> float | None:
+        """Return the least width at which cells are still well filled, or None if it is not local.
+
+        Wide cells have bias, so they are allowed to be sparser than narrow ones.
+        """
+        dim = len(self.hash)
+        if not dim:
+            return 0.0 if self.cells(0.0, np.zeros(0)).sparsity < np.inf else None
+        width, found = WIDEST_CELL, None
+        for _ in range(30):
+            room = np.clip(3 * width, 0.1, 1.2) / self.cells(width, self.rng.random(dim)).sparsity
+            if room < 1:
+                return found and np.sqrt(found * width)
+            found = width
+            if room < 1.5 or width < 1e-9:
+                break
+            width /= max(room ** (0.7 / (dim + (width > 1 / 30))), 1.1)
+        return found
+
+    def pairings(self, width: float, count: int, gap: float) -> Iterator[Rows]:
+        """Yield a sample of the tuples that share a cell, for each of `count` shifts.
+
+        Tuples with two row numbers less than `gap` apart are left out: under a shared seed such draws
+        are near each other for another reason.
+        """
+        n = max(map(len, self.orders))
+        steps = np.tile(np.arange(count), (len(self.hash), 1))
+        shifts = (self.rng.permuted(steps, axis=1) + self.rng.random((len(steps), 1))) / count
+        for shift in shifts.T:
+            cells = self.cells(width, shift)
+            if not cells.shares.size:
+                continue
+            # Give each cell its share of the n tuples, and go round its members in turn.
+            ends = np.floor(n * np.cumsum(cells.shares) + self.rng.random()).astype(np.intp)
+            cell = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
+            turn = np.arange(len(cell))
+            rows = np.empty((len(self.orders), len(cell)), dtype=np.intp)
+            for k, size in enumerate(cells.counts):
+                place = (turn + self.rng.integers(size)[cell]) % size[cell]
+                rows[k] = cells.members[k][cells.starts[k][cell] + place]
+            ordered = np.sort(rows, axis=0) if len(rows) > 2 else rows
+            apart = (np.abs(np.diff(ordered, axis=0)) >= gap).all(axis=0)
+            if apart.sum() >= FEWEST_DRAWS:
+                yield rows.compress(apart, axis=1)

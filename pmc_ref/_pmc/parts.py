@@ -1,0 +1,265 @@
+"""The three parts of Product Monte Carlo: consensus, discrepancy and regressor.
+
+A consensus maps tuples ``(S, K, p)`` to points ``(S, p)``, and a discrepancy maps them to
+``(S, m)``. A regressor takes discrepancies ``(S, m)`` and responses ``(S, q)``, and returns its
+fit at zero, ``(q,)``.
+"""
+
+import copy
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import linalg
+
+from pmc_ref._checks import Array, as_array, as_count
+from pmc_ref._draws import Draws
+from pmc_ref._factors import moments
+from pmc_ref.errors import PMCError
+
+TupleFunction: TypeAlias = Callable[[Array], Any]
+Regressor: TypeAlias = Callable[[Array, Array], Any]
+
+MAX_TERMS = 5000
+
+
+def mean(samples: Any) -> Array:
+    r"""Return the consensus :math:`c = \frac1K \sum_k x_k` of each tuple in ``(S, K, p)``.
+
+    Examples
+    --------
+    >>> mean([[[1.0], [3.0]]])
+    array([[2.]])
+    """
+    x = _tuples(samples)
+    return _blend(x, np.multiply.outer(np.full(x.shape[1], 1 / x.shape[1]), np.eye(x.shape[2])))
+
+
+def weighted_average(weights: Any) -> TupleFunction:
+    r"""Make the consensus :math:`c = \sum_k W_k x_k`.
+
+    Parameters
+    ----------
+    weights : array_like, shape (K, p, p) or (K,)
+        Matrices that sum to the identity, or numbers that sum to one.
+
+    Examples
+    --------
+    >>> weighted_average([0.75, 0.25])([[[1.0], [3.0]]])
+    array([[1.5]])
+    """
+    given = as_array(weights, "weights").copy()
+    if given.ndim != 1 and (given.ndim != 3 or given.shape[1] != given.shape[2]):
+        raise PMCError(f"weights has shape {given.shape}; pass (K, p, p) or (K,)")
+    identity = 1 if given.ndim == 1 else np.eye(given.shape[1])
+    if not (np.abs(given.sum(axis=0) - identity) <= 1e-6 * (1 + np.abs(given).sum(axis=0))).all():
+        raise PMCError("weights must sum to the identity, so that equal points give that point")
+
+    def consensus(samples: Any) -> Array:
+        x = _tuples(samples)
+        matrices = given if given.ndim == 3 else np.multiply.outer(given, np.eye(x.shape[2]))
+        if matrices.shape[:2] != x.shape[1:]:
+            raise PMCError(f"weights has shape {given.shape}, but (K, p) is {x.shape[1:]}")
+        return _blend(x, matrices)
+
+    return consensus
+
+
+def precision_weighted(samples: Any) -> Array:
+    r"""Return the consensus with :math:`W_k = (\sum_l \Sigma_l^{-1})^{-1} \Sigma_k^{-1}`.
+
+    Each :math:`\Sigma_k` is the covariance of factor k's draws. For Gaussian factors this makes
+    the consensus independent of the differences, so a linear fit is right for every ``h``
+    (Scott et al., 2016, "Bayes and big data: the consensus Monte Carlo algorithm").
+
+    Examples
+    --------
+    The narrow factor has most of the say.
+
+    >>> precision_weighted([[[-1.0], [3.0]], [[0.0], [0.0]], [[1.0], [-3.0]]])
+    array([[-0.6],
+           [ 0. ],
+           [ 0.6]])
+    """
+    x = _tuples(samples)
+    if (x == x[:, :1]).all():  # any weights give the same, so none need to be estimable
+        return x[:, 0].copy()
+    covs = [moments(Draws(x[np.newaxis, :, k]), f"factor {k}")[1] for k in range(x.shape[1])]
+    return _blend(x, precision_weights(covs))
+
+
+def anchored_differences(samples: Any) -> Array:
+    r"""Return the discrepancy :math:`(x_2 - x_1, \dots, x_K - x_1)`, of length :math:`(K-1)p`.
+
+    Examples
+    --------
+    >>> anchored_differences([[[1.0], [3.0], [7.0]]])
+    array([[2., 6.]])
+    """
+    x = _tuples(samples)
+    return (x[:, 1:] - x[:, :1]).reshape(len(x), -1)
+
+
+def consecutive_differences(samples: Any) -> Array:
+    r"""Return the discrepancy :math:`(x_2 - x_1, \dots, x_K - x_{K-1})`.
+
+    Examples
+    --------
+    >>> consecutive_differences([[[1.0], [3.0], [7.0]]])
+    array([[2., 4.]])
+    """
+    x = _tuples(samples)
+    return np.diff(x, axis=1).reshape(len(x), -1)
+
+
+def norm(samples: Any, *, ord: float = 2) -> Array:
+    r"""Return the discrepancy :math:`\lVert (x_2 - x_1, \dots, x_K - x_1) \rVert`, as ``(S, 1)``.
+
+    Parameters
+    ----------
+    samples : array_like, shape (S, K, p)
+        The tuples.
+    ord : float
+        The order of the norm, at least 1.
+
+    Examples
+    --------
+    >>> norm([[[1.0], [4.0], [5.0]]])
+    array([[5.]])
+    """
+    if not ord >= 1:
+        raise PMCError(f"ord must be at least 1, not {ord!r}")
+    differences = np.abs(anchored_differences(samples))
+    largest = differences.max(axis=1, keepdims=True)  # scaling by it avoids underflow
+    scaled = differences / np.where(largest > 0, largest, 1)
+    return np.asarray(largest * np.linalg.norm(scaled, ord=ord, axis=1, keepdims=True))
+
+
+def ols(discrepancies: Any, responses: Any) -> Array:
+    r"""Return the intercept of a linear least-squares fit, :math:`\bar y - \bar D \hat\beta`.
+
+    Examples
+    --------
+    >>> ols([[1.0], [2.0], [3.0]], [[12.0], [14.0], [16.0]])
+    array([10.])
+    """
+    d, y = as_array(discrepancies, "discrepancies"), as_array(responses, "responses")
+    d = d.reshape(len(d), -1)
+    if len(d) <= d.shape[1]:
+        raise PMCError(f"too few draws: {len(d)} cannot fit {d.shape[1] + 1} coefficients")
+    return np.asarray(np.tensordot(intercept_weights(d), y, axes=1))
+
+
+def polynomial(degree: int) -> Regressor:
+    r"""Make the regressor that fits every monomial in :math:`D` up to `degree`, by least squares.
+
+    There are :math:`\binom{m + \text{degree}}{m}` terms; more than 5,000 are refused.
+
+    Examples
+    --------
+    >>> d = np.array([[1.0], [2.0], [3.0], [4.0]])
+    >>> polynomial(2)(d, 5 + d**2)
+    array([5.])
+    """
+    degree = as_count(degree, "degree")
+
+    def polynomial_fit(discrepancies: Any, responses: Any) -> Array:
+        d = as_array(discrepancies, "discrepancies")
+        d = d.reshape(len(d), -1)
+        if (count := math.comb(d.shape[1] + degree, degree)) > min(MAX_TERMS, len(d)):
+            raise PMCError(
+                f"a polynomial of degree {degree} in {d.shape[1]} variables has {count} terms, too "
+                f"many for {len(d)} draws (and at most {MAX_TERMS}); lower the degree"
+            )
+        # Powers of standardised values are far less collinear. The last row is zero's place.
+        u = (np.vstack([d, 0 * d[:1]]) - d.mean(axis=0)) / _spread(d)
+        terms = np.column_stack(
+            [
+                u[:, list(columns)].prod(axis=1)
+                for power in range(1, degree + 1)
+                for columns in itertools.combinations_with_replacement(range(d.shape[1]), power)
+            ]
+        )
+        return ols(terms[:-1] - terms[-1], responses)
+
+    return polynomial_fit
+
+
+def from_model(model: Any) -> Regressor:
+    """Make a regressor of any object with ``fit(X, y)`` and ``predict(X)``.
+
+    That includes scikit-learn's ``MLPRegressor`` and ``GaussianProcessRegressor``. A copy of
+    `model` is fitted to each response. Discrepancies and responses are standardised for it, so
+    length scales and noise levels are in standard deviations. A model that draws random numbers
+    needs its own fixed seed to be reproducible.
+
+    Examples
+    --------
+    >>> class Line:
+    ...     def fit(self, x, y):
+    ...         self.coefficients = np.polyfit(x[:, 0], y, 1)
+    ...     def predict(self, x):
+    ...         return np.polyval(self.coefficients, x[:, 0])
+    >>> from_model(Line())([[1.0], [2.0], [3.0]], [[12.0], [14.0], [16.0]])
+    array([10.])
+    """
+    if not (hasattr(model, "fit") and hasattr(model, "predict")):
+        raise PMCError(f"model must have fit and predict methods; {model!r} does not")
+
+    def model_fit(discrepancies: Any, responses: Any) -> Array:
+        d, y = as_array(discrepancies, "discrepancies"), as_array(responses, "responses")
+        u = (np.vstack([d, 0 * d[:1]]) - d.mean(axis=0)) / _spread(d)
+        at_zero = []
+        for response in ((y - y.mean(axis=0)) / _spread(y)).T:
+            fresh = copy.deepcopy(model)
+            fresh.fit(u[:-1], response)
+            at_zero.append(np.ravel(fresh.predict(u[-1:]))[0])
+        return np.asarray(y.mean(axis=0) + y.std(axis=0) * at_zero)
+
+    model_fit.__name__ = type(model).__name__
+    return model_fit
+
+
+def intercept_weights(terms: Array) -> Array:
+    """Return the w for which ``w @ y`` is the intercept of y's least-squares fit on `terms`."""
+    centre = np.full(len(terms), 1 / len(terms)) @ terms
+    centred = terms - centre
+    return np.asarray(1 / len(terms) - centred @ (pseudo_inverse(centred.T @ centred) @ centre))
+
+
+def pseudo_inverse(gram: Array) -> Array:
+    """Invert a Gram matrix whatever its columns' units, leaving out redundant directions."""
+    scale = np.sqrt(np.abs(np.diag(gram)))
+    scales = np.outer(*[np.where(scale > 0, scale, 1)] * 2)
+    values, vectors = np.linalg.eigh(gram / scales)
+    keep = values > 1e-13 * len(values) * values[-1]
+    return np.asarray((vectors[:, keep] / values[keep]) @ vectors[:, keep].T / scales)
+
+
+def inverse(matrix: Array) -> Array:
+    """Invert a positive definite matrix. Cholesky's method is indifferent to the units."""
+    return np.asarray(linalg.cho_solve(linalg.cho_factor(matrix), np.eye(len(matrix))))
+
+
+def precision_weights(covs: Sequence[Array]) -> Array:
+    """Return the consensus weights ``(K, p, p)`` for factors with these covariances."""
+    precisions = np.array([inverse(cov) for cov in covs])
+    return np.asarray(inverse(precisions.sum(axis=0)) @ precisions)
+
+
+def _blend(x: Array, weights: Array) -> Array:
+    # Written as x1 + Σ W_k (x_k - x1), so that equal points give that point exactly.
+    return np.asarray(x[:, 0] + anchored_differences(x) @ np.hstack(list(weights[1:])).T)
+
+
+def _tuples(samples: Any) -> Array:
+    x = as_array(samples, "samples")
+    if x.ndim != 3 or x.shape[1] < 2:
+        raise PMCError(f"samples has shape {x.shape}; pass tuples (S, K, p), with K at least 2")
+    return x
+
+
+def _spread(x: Array) -> Array:
+    return np.asarray(np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1.0))

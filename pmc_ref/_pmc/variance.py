@@ -1,0 +1,76 @@
+"""The sampling error of a weighted mean over tuples, from each draw's influence on it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from pmc_ref import _mixing
+from pmc_ref._checks import Array
+from pmc_ref._draws import Draws
+from pmc_ref._pmc.pairing import Rows
+from pmc_ref.errors import MixingError
+
+#: A factor's chains must do better than this. The limits are loose, as the error bar grows anyway.
+MAX_RHAT = 1.2
+MIN_ESS = 15
+
+
+def autocorrelation_time(factor: Draws, name: str) -> float:
+    """Return how many of a factor's draws make one independent draw, in its slowest direction."""
+    values = factor.values if factor.values.shape[1] >= 20 else factor.points[np.newaxis]
+    if reason := _mixing.why_undefined(Draws(values)):
+        raise MixingError(f"in {name}, {reason}")
+    z = values - values.mean(axis=(0, 1))
+    z /= np.sqrt(np.einsum("cnp,cnp->p", z, z))
+    slowest = np.argsort(np.einsum("cnp,cnp->p", z[:, 1:], z[:, :-1]))[-3:]
+    series = {factor.column(j): z[:, :, j] for j in slowest}
+    series["the distance from the mean"] = np.sqrt(np.einsum("cnp,cnp->cn", z, z))
+    sizes = {label: _mixing.mean_ess(x) for label, x in series.items()}
+    label = min(sizes, key=sizes.__getitem__)
+    time = len(factor.points) / sizes[label]
+    if time > 4:
+        rhat = _mixing.rhat(series[label])
+        if rhat > MAX_RHAT or sizes[label] < MIN_ESS:
+            raise MixingError(
+                f"the draws of {name} have not mixed: {label} has R-hat {rhat:.2f} and "
+                f"{sizes[label]:.0f} effective draws. Run its chains for longer, and keep the "
+                "draws in the order in which they were made"
+            )
+    return max(time, 1.0)
+
+
+class Blocks:
+    """Runs of consecutive draws, long enough to be nearly independent of each other."""
+
+    def __init__(self, sizes: Sequence[int], times: Sequence[float], most: int) -> None:
+        # One length for all factors, where it leaves enough blocks, lines their blocks up.
+        length = max(10 * (max(times) - 1), max(sizes) / most, 1)
+        fewest = np.clip(np.divide(sizes, 10 * np.array(times)), 15, 30)
+        self.lengths = np.ceil(np.minimum(length, np.divide(sizes, fewest))).astype(np.intp)
+        self.counts = -(-np.array(sizes) // self.lengths)
+        self.shape = (len(sizes), int(self.counts.max()))
+
+    def sums(self, rows: Rows, influence: Array) -> Array:
+        """Add each tuple's `influence` to the block of each of its draws: ``(K, blocks, ...)``."""
+        (factors, n), width = rows.shape, self.shape[1]
+        block = rows // self.lengths[:, np.newaxis] + width * np.arange(factors)[:, np.newaxis]
+        member = sparse.csc_array(
+            (np.ones(block.size), block.T.ravel(), factors * np.arange(n + 1)),
+            shape=(factors * width, n),
+        )
+        total = member @ influence.reshape(n, -1)
+        return np.asarray(total.reshape(*self.shape, *influence.shape[1:]))
+
+    def covariance(self, sums: Array) -> Array:
+        """Turn block sums ``(K, blocks, fits, q)`` into the fits' covariances ``(q, fits, fits)``."""
+        sums = sums * np.sqrt(self.counts / (self.counts - 1)).reshape(-1, 1, 1, 1)
+        apart = np.ascontiguousarray(sums.reshape(-1, *sums.shape[2:]).transpose(2, 1, 0))
+        together = sums.sum(axis=0).transpose(2, 1, 0)
+        # Factors sampled with one seed err together. That term is noisy, so it needs evidence.
+        cross = together**2 - (sums**2).sum(axis=0).transpose(2, 1, 0)
+        evidence = cross.sum(axis=2) ** 2 > 9 * (cross**2).sum(axis=2)
+        shared = evidence.any(axis=1)[:, np.newaxis, np.newaxis]
+        return np.where(
+            shared, together @ together.transpose(0, 2, 1), apart @ apart.transpose(0, 2, 1)
+        )

@@ -1,0 +1,255 @@
+r"""Product Monte Carlo: expectations under a product of densities, from draws of each factor.
+
+Take one draw :math:`X_k` from each factor :math:`\pi_k`. A *consensus* :math:`C` merges the K
+points into one, and a *discrepancy* :math:`D` is zero exactly when they agree. Then, under
+:math:`\pi^* \propto \pi_1 \cdots \pi_K`,
+
+.. math:: E^*[h(X)] = E[h(C) \mid D = 0],
+
+so a regression of :math:`h(C)` on :math:`D`, read at zero, estimates it. No density is needed.
+
+References
+----------
+The method is from Pietro Carlotti's ``product-monte-carlo`` package,
+https://github.com/PietroCarlotti/PMC.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from pmc_ref._checks import Array, PointFunction, check_rng, evaluate_h
+from pmc_ref._draws import Columns
+from pmc_ref._factors import as_factors, as_tuples
+from pmc_ref._pmc import summary as _summary
+from pmc_ref._pmc.custom import estimate_with, regress
+from pmc_ref._pmc.estimator import Estimator
+from pmc_ref._pmc.parts import (
+    Regressor,
+    TupleFunction,
+    anchored_differences,
+    consecutive_differences,
+    from_model,
+    mean,
+    norm,
+    ols,
+    polynomial,
+    precision_weighted,
+    weighted_average,
+)
+from pmc_ref._pmc.trials import apply_part
+from pmc_ref.results import Estimate
+
+__all__ = [
+    "anchored_differences",
+    "consecutive_differences",
+    "estimate",
+    "from_model",
+    "mean",
+    "norm",
+    "ols",
+    "pmc",
+    "polynomial",
+    "precision_weighted",
+    "quantiles",
+    "summary",
+    "weighted_average",
+]
+
+
+def pmc(
+    samples: Any,
+    h: PointFunction | None,
+    *,
+    consensus: TupleFunction,
+    discrepancy: TupleFunction,
+    regressor: Regressor,
+) -> Array:
+    r"""Apply the definition of Product Monte Carlo to the rows as given.
+
+    This is :math:`\hat m(0)`, where :math:`\hat m` is the regressor's fit of :math:`h(C)` on
+    :math:`D`. It is only as right as that fit, and has no error bar: use it to learn or to check
+    another implementation, and `estimate` to get answers.
+
+    Parameters
+    ----------
+    samples : array_like, shape (S, K, p), or list of K factors
+        Equally many draws of each factor. Each row must hold independent draws.
+    h : callable or None
+        Maps points ``(n, p)`` to ``(n, ...)``. None is the identity.
+    consensus, discrepancy : callable
+        Map tuples ``(S, K, p)`` to ``(S, p)`` and to ``(S, m)``.
+    regressor : callable or model
+        ``regressor(D, y)`` returns the fit at zero, ``(q,)``, for responses ``(S, q)``. An object
+        with ``fit`` and ``predict`` goes through `from_model`.
+
+    Returns
+    -------
+    ndarray
+        The estimate, with the trailing shape of `h`.
+
+    Examples
+    --------
+    The product of N(0, 1) and N(5, 4) has mean 1.
+
+    >>> samples = np.random.default_rng(0).normal([[0], [5]], [[1], [2]], size=(100_000, 2, 1))
+    >>> pmc(samples, None, consensus=mean, discrepancy=anchored_differences, regressor=ols).round(1)
+    array([1.])
+    """
+    # 1. Take S draws of each factor.
+    tuples = as_tuples(samples)
+    # 2. Compute C and D, row by row.
+    c = apply_part(consensus, tuples, "consensus")
+    d = apply_part(discrepancy, tuples, "discrepancy")
+    # 3 and 4. Regress h(C) on D, and read the fit at D = 0.
+    y = evaluate_h(h, c).astype(float, copy=False)
+    return regress(_as_regressor(regressor), d, y.reshape(len(y), -1)).reshape(y.shape[1:])
+
+
+def estimate(
+    samples: Any,
+    h: PointFunction | None = None,
+    *,
+    rng: np.random.Generator,
+    columns: Columns = None,
+    consensus: TupleFunction = precision_weighted,
+    discrepancy: TupleFunction = anchored_differences,
+    regressor: Regressor | None = None,
+) -> Estimate:
+    r"""Estimate :math:`E^*[h(X)] = E[h(C) \mid D = 0]`, with a standard error.
+
+    The defaults need no choices, for skewed, bounded, multimodal, heavy-tailed or discrete factors:
+
+    1. Shuffle each factor and pair the draws many times, both at random and near :math:`D = 0`.
+    2. Regress :math:`h(C)` on :math:`D` with a ladder of fits, from global and linear to local.
+    3. Weigh the fits, preferring the simplest that no finer one contradicts.
+    4. Add up the error: from the draws and their autocorrelation, the pairing, and the fits' bias.
+
+    In divide-and-conquer Bayes, each shard must have used the prior to the power :math:`1/K`.
+
+    Parameters
+    ----------
+    samples : array_like, shape (S, K, p), or list of K factors
+        A factor is ``(S_k,)``, ``(S_k, p)``, chains ``(chains, draws, p)``, `Chains`, a DataFrame
+        or a mapping. Keep draws in the order in which they were made. Named columns are matched
+        by name.
+    h : callable, optional
+        Maps points ``(n, p)`` to ``(n, ...)``, booleans included. The default is the identity.
+    rng : numpy.random.Generator
+        For the pairings.
+    columns : sequence of str or int, optional
+        The shared parameters. By default every column is one.
+    consensus, discrepancy, regressor : callable, optional
+        Your own parts, as in `pmc`. They are tried on the diagonal, and their result is held
+        against the default's. Naming a regressor allows extrapolation beyond the draws: name
+        `ols` if you know that the factors are Gaussian.
+
+    Returns
+    -------
+    Estimate
+        With the fit that had most weight, the effective draws and the overlap.
+
+    Raises
+    ------
+    OverlapError
+        If the draws say too little about where the product lies.
+    MixingError
+        If a factor's chains have not mixed.
+    PMCError
+        For bad input, an invalid part, or a clear lack of fit of the parts named.
+
+    Examples
+    --------
+    The product of two Gamma(3, 1) densities is Gamma(5, 1/2), with mean 2.5.
+
+    >>> rng = np.random.default_rng(0)
+    >>> result = estimate([rng.gamma(3, size=50_000), rng.gamma(3, size=80_000)], rng=rng)
+    >>> result.value.round(1), result.stderr < 0.01
+    (array([2.5]), array([ True]))
+    """
+    check_rng(rng)
+    estimator = Estimator(as_factors(samples, columns), rng, trusting=regressor is not None)
+    if (consensus, discrepancy, regressor) == (precision_weighted, anchored_differences, None):
+        return estimator.estimate(h).estimate
+    named = None if regressor is None else _as_regressor(regressor)
+    return estimate_with(estimator, h, consensus, discrepancy, named)
+
+
+def quantiles(
+    samples: Any,
+    probabilities: Any = (0.025, 0.5, 0.975),
+    *,
+    rng: np.random.Generator,
+    columns: Columns = None,
+) -> Estimate:
+    r"""Estimate each coordinate's quantiles under the product, for a credible interval.
+
+    The quantile at :math:`\alpha` solves :math:`E^*[X \le t] = \alpha`, with the left side from
+    `estimate`. Inverting its error bar too gives the standard error (Woodruff, 1952, "Confidence
+    intervals for medians and other position measures", JASA 47).
+
+    Parameters
+    ----------
+    samples, rng, columns
+        As in `estimate`.
+    probabilities : float or sequence of float
+        Each strictly between 0 and 1.
+
+    Returns
+    -------
+    Estimate
+        Of shape ``(len(probabilities), p)``, or ``(p,)`` for one number.
+
+    Examples
+    --------
+    The product of two Exp(1) densities is Exp(2), with median log(2) / 2 = 0.347.
+
+    >>> rng = np.random.default_rng(0)
+    >>> quantiles(list(rng.exponential(size=(2, 200_000))), 0.5, rng=rng).value.round(2)
+    array([0.35])
+    """
+    check_rng(rng)
+    levels = _summary.as_probabilities(probabilities)
+    return _summary.quantiles(Estimator(as_factors(samples, columns), rng), levels)
+
+
+def summary(
+    samples: Any,
+    *,
+    rng: np.random.Generator,
+    columns: Columns = None,
+    probabilities: Any = (0.025, 0.5, 0.975),
+) -> dict[str, Estimate]:
+    r"""Estimate each coordinate's mean, standard deviation and quantiles under the product.
+
+    The standard deviation is :math:`\sqrt{E^*[X^2] - E^*[X]^2}`, with a delta-method error.
+
+    Parameters
+    ----------
+    samples, rng, columns, probabilities
+        As in `estimate` and `quantiles`.
+
+    Returns
+    -------
+    dict of Estimate
+        Under the keys ``"mean"``, ``"sd"`` and ``"quantiles"``.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> summary(rng.normal(size=(20_000, 4, 1)), rng=rng)["sd"].value.round(1)
+    array([0.5])
+    """
+    check_rng(rng)
+    levels = _summary.as_probabilities(probabilities)
+    estimator = Estimator(as_factors(samples, columns), rng)
+    centre, spread = _summary.mean_and_sd(estimator)
+    return {"mean": centre, "sd": spread, "quantiles": _summary.quantiles(estimator, levels)}
+
+
+def _as_regressor(regressor: Any) -> Regressor:
+    return (
+        regressor
+        if callable(regressor) and not hasattr(regressor, "fit")
+        else from_model(regressor)
+    )
