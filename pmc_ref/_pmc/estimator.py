@@ -51,7 +51,7 @@ class Estimator:
         self.grid = Grid(self.points, self.shape, rng)
         self.width = self.grid.finest_width()
         #: Why global fits cannot be used, if they cannot.
-        self.objection = None if trusting else self._objection()
+        self.objection = self._objection(trusting)
         if self.objection and self.width is None:
             raise self.objection
 
@@ -64,9 +64,10 @@ class Estimator:
                     f"columns; an honest error bar needs at least {needed} ({2 * p} effective)"
                 )
 
-    def _objection(self) -> OverlapError | None:
+    def _objection(self, trusting: bool) -> OverlapError | None:
         try:
-            require_overlap(self.clouds, self.shape.centre)
+            if not trusting:
+                require_overlap(self.clouds, self.shape.centre)
             require_no_hole(self.points, self.clouds, self.shape)
         except OverlapError as error:
             return error
@@ -172,15 +173,12 @@ class Estimator:
     def _global_rungs(self) -> list[ladder.Rung]:
         if self.objection or (self.shape.exact and self.width is not None):
             return []
-        shared = len(self.points) > 2 and len(self.shape.centre) > 1
-        narrow = self.width is None or self.width > 0.5  # otherwise the cells do better
-        return [
-            ladder.LINEAR,
-            *[ladder.SHARED] * shared,
-            ladder.QUADRATIC,
-            ladder.WIDE,
-            *[ladder.NARROW] * narrow,
-        ]
+        rungs = [ladder.LINEAR, ladder.QUADRATIC, ladder.WIDE]
+        if len(self.points) > 2 and len(self.shape.centre) > 1:  # otherwise it saves nothing
+            rungs.insert(1, ladder.SHARED)
+        if self.width is None or self.width > 0.5:  # otherwise the cells do better
+            rungs.append(ladder.NARROW)
+        return rungs
 
 
 def responses(h: PointFunction | None, consensus: Array, tuples: Array) -> NDArray[Any]:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg
 
 from pmc_ref._checks import Array
 from pmc_ref._draws import Draws
@@ -73,7 +74,7 @@ def geometry(factors: Sequence[Draws], clouds: Sequence[Cloud]) -> Geometry:
     ]
     return Geometry(
         centre,
-        np.linalg.cholesky(cov),
+        linalg.cholesky(cov, lower=True),
         precision_weights([_half_cov(*pair) for pair in zip(factors, clouds, strict=True)]),
         precisions,
         means - centre,
@@ -123,7 +124,7 @@ def _lattice(factors: Sequence[Draws], j: int) -> Array | None:
     moves = [x[:20_000][np.r_[True, np.diff(x[:20_000]) != 0]] for x in columns[:2]]
     if len(np.unique(moves[0])) > 0.9 * len(moves[0]):
         return None
-    return np.unique(np.concatenate(columns)) if np.isin(*moves).any() else None
+    return np.unique(np.concatenate(columns)) if np.isin(moves[0], moves[1]).any() else None
 
 
 def _times(rows: Array, matrices: Array) -> Array:

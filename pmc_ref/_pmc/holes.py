@@ -12,7 +12,7 @@ from pmc_ref.errors import OverlapError
 
 
 def require_no_hole(points: Sequence[Array], clouds: Sequence[Cloud], shape: Geometry) -> None:
-    """Raise `OverlapError` if a factor has far fewer draws near the centre than a Gaussian would."""
+    """Raise `OverlapError` if a factor has far fewer draws near the centre than a Gaussian."""
     cov = shape.root @ shape.root.T
     p = len(cov)
     for k, (x, cloud) in enumerate(zip(points, clouds, strict=True)):

@@ -112,8 +112,8 @@ class Grid:
     def pairings(self, width: float, count: int, gap: float) -> Iterator[Rows]:
         """Yield a sample of the tuples that share a cell, for each of `count` shifts.
 
-        Tuples with two row numbers less than `gap` apart are left out: under a shared seed such draws
-        are near each other for another reason.
+        Tuples with two row numbers less than `gap` apart are left out: under a shared seed such
+        draws are near each other for another reason.
         """
         n = max(map(len, self.orders))
         steps = np.tile(np.arange(count), (len(self.hash), 1))

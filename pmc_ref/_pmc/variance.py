@@ -63,7 +63,7 @@ class Blocks:
         return np.asarray(total.reshape(*self.shape, *influence.shape[1:]))
 
     def covariance(self, sums: Array) -> Array:
-        """Turn block sums ``(K, blocks, fits, q)`` into the fits' covariances ``(q, fits, fits)``."""
+        """Turn block sums ``(K, blocks, fits, q)`` into covariances ``(q, fits, fits)``."""
         sums = sums * np.sqrt(self.counts / (self.counts - 1)).reshape(-1, 1, 1, 1)
         apart = np.ascontiguousarray(sums.reshape(-1, *sums.shape[2:]).transpose(2, 1, 0))
         together = sums.sum(axis=0).transpose(2, 1, 0)
@@ -71,6 +71,5 @@ class Blocks:
         cross = together**2 - (sums**2).sum(axis=0).transpose(2, 1, 0)
         evidence = cross.sum(axis=2) ** 2 > 9 * (cross**2).sum(axis=2)
         shared = evidence.any(axis=1)[:, np.newaxis, np.newaxis]
-        return np.where(
-            shared, together @ together.transpose(0, 2, 1), apart @ apart.transpose(0, 2, 1)
-        )
+        joint, own = (x @ x.transpose(0, 2, 1) for x in (together, apart))
+        return np.asarray(np.where(shared, joint, own))
