@@ -10,7 +10,7 @@ from pmc_ref._distribution import Distribution
 from pmc_ref.errors import EnvelopeError, PMCError
 
 #: A log ratio may pass its bound by this much, which is rounding.
-SLACK = 1e-7
+SLACK = 1e-6
 
 _PILOT, _CLIMBERS, _TRIALS = 2000, 8, 16
 
@@ -102,15 +102,18 @@ class Search:
     def _require_bounded(self, top: Array, height: float) -> None:
         """Refuse a ratio that is still rising at a pole, or far out in a tail."""
         offset = top - self.centre
-        if np.abs(offset / self.scale).max() > 1e5:
-            nearby = self.centre + offset[np.newaxis] / 30
-        else:
-            nudges = np.diag(np.maximum(1e-9 * self.scale, 1e-13 * np.abs(top)))
-            nearby = np.concatenate([top + nudges, top - nudges])
-        # A finite peak is flat on this scale. Where the support ends, there is nothing to compare.
-        values = self._log_ratio(self._snap(nearby))
-        sides = values.reshape(min(len(values), 2), -1).max(axis=0)
-        if height == np.inf or (sides[sides > -np.inf] < height - 0.01).any():
+        nudges = np.diag(np.maximum(1e-9 * self.scale, 1e-13 * np.abs(top)))
+
+        def beside(factor: float) -> Array:
+            if np.abs(offset / self.scale).max() > 1e5:
+                return self._log_ratio(self._snap(self.centre + offset[np.newaxis] / 100 / factor))
+            points = np.concatenate([top + factor * nudges, top - factor * nudges])
+            return np.asarray(self._log_ratio(self._snap(points)).reshape(2, -1).max(axis=0))
+
+        # A finite peak levels off. Where the support ends, there is nothing to compare.
+        near, far = beside(1), beside(100)
+        near, far = near[far > -np.inf], far[far > -np.inf]
+        if height == np.inf or (height - near > np.maximum(0.01, 0.7 * (near - far))).any():
             raise EnvelopeError(
                 f"the ratio of density to proposal is unbounded: its log is {height:.4g} at the "
                 f"point {show(top)} and still rising, so no log_bound is enough; use a proposal "
@@ -125,7 +128,10 @@ class Search:
             if inside.any():
                 log_q, log_g = self.density(x[inside]), log_g[inside]
                 # Far out, the difference of two huge logs is rounding noise: do not climb that.
-                ratios[inside] = np.fmax(log_q - log_g - 1e-13 * np.abs(log_g), -np.inf)
+                ratio = log_q - log_g - 1e-13 * np.abs(log_g)
+                # So is the log of a density that is about to underflow.
+                faint = (log_g < -100) & ((np.abs(log_g + 725) < 25) | (np.abs(log_q + 725) < 25))
+                ratios[inside] = np.where(faint | np.isnan(ratio), -np.inf, ratio)
         return ratios
 
     def _snap(self, x: Array) -> Array:

@@ -104,7 +104,7 @@ class _RejectionDraw:
             if log_chance[worst := log_chance.argmax()] > _envelope.SLACK:
                 bound = bounds[rows[worst]]
                 raise _envelope.too_low(points[worst], log_chance[worst] + bound, bound)
-            (accepted,) = (rng.random(len(rows)) < np.exp(log_chance)).nonzero()
+            (accepted,) = (-rng.standard_exponential(len(rows)) < log_chance).nonzero()
             # Accepted points are independent and exact, so it does not matter which a row keeps.
             result[rows.take(accepted)] = y.take(accepted, axis=0)
             unlucky = np.ones(len(waiting), dtype=bool)

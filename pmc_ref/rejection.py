@@ -27,8 +27,8 @@ from pmc_ref.results import Estimate
 
 __all__ = ["Sample", "sample"]
 
-#: Numbers in one batch of proposals: few enough to stay in the processor's cache.
-_BATCH = 2**15
+#: The most numbers in one batch of proposals.
+_BATCH = 2**17
 #: Added to a log bound that was found by search, as a search stops just short of the top.
 _MARGIN = 1e-4
 
@@ -115,23 +115,35 @@ def sample(
 
         log_c = bound_above(*search.maximum())
         search.require_cover(size)
-        draws, tally = np.empty((size, p)), _Tally()
-        while tally.kept < size:
+        draws, kept, proposed = np.empty((size, p)), 0, 0
+        while kept < size:
             # 1. Propose a batch.
-            x = g.sample(tally.next_batch(size, limit, max(_BATCH // p, 64)), rng=rng)
+            x = g.sample(_batch_size(kept, proposed, size, limit, p), rng=rng)
             log_ratio = density(x) - g.log_density(x)
             # 2. Check the envelope. Draws made under one that was too low are not from q.
             if log_ratio[top := log_ratio.argmax()] > log_c + _envelope.SLACK:
                 point, highest = search.maximum(x[top])
-                log_c, tally = bound_above(point, max(highest, log_ratio[top])), _Tally()
+                log_c, kept, proposed = bound_above(point, max(highest, log_ratio[top])), 0, 0
                 continue
-            # 3. Keep each point with probability q / (C g).
-            chance = np.exp(log_ratio - log_c) if log_c > -np.inf else np.zeros(len(x))
-            kept = x.compress(rng.random(len(x)) < chance, axis=0)
-            draws[tally.kept : tally.kept + len(kept)] = kept[: size - tally.kept]
-            tally.add(chance, len(kept))
-            report(min(tally.kept, size))
-    return Sample(draws, tally.kept / tally.proposed, log_c, tally.log_normalizer(log_c), names)
+            # 3. Keep a point if u C < q / g. For a uniform u, -log u is exponential.
+            accepted = x.compress(log_c < log_ratio + rng.standard_exponential(len(x)), axis=0)
+            draws[kept : kept + len(accepted)] = accepted[: size - kept]
+            kept, proposed = kept + len(accepted), proposed + len(x)
+            report(min(kept, size))
+    return Sample(draws, kept / proposed, log_c, proposed, names)
+
+
+def _batch_size(kept: int, proposed: int, size: int, limit: int, p: int) -> int:
+    """Return how many points to propose next, unless the job is hopeless."""
+    best_rate = (kept + 4 * kept**0.5 + 8) / max(proposed, 1)
+    if proposed >= limit or size > best_rate * limit:
+        raise PMCError(
+            f"only {kept:,} of {proposed:,} proposals were accepted, so {size:,} draws would take "
+            f"more than max_proposals={limit:,}; use a proposal that is closer to the target and "
+            "lands in its support, or a tighter log_bound"
+        )
+    needed = (size - kept) * (proposed + 1) / (kept + 1)
+    return int(min(1.05 * needed + 200, max(_BATCH // p, 64), limit - proposed))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -146,9 +158,8 @@ class Sample:
         The share of proposals that were accepted.
     log_bound : float
         The :math:`\log C` under which every draw was made.
-    log_normalizer : Estimate
-        :math:`\log Z`, from the mean of :math:`q / g` over all proposals. It needs a proposal
-        whose density is normalised.
+    proposals : int
+        How many points were proposed under that bound.
     names : tuple of str or None
         The coordinates' names, if they have any.
     """
@@ -156,8 +167,18 @@ class Sample:
     draws: Array
     acceptance_rate: float
     log_bound: float
-    log_normalizer: Estimate
+    proposals: int
     names: tuple[str, ...] | None = None
+
+    @property
+    def log_normalizer(self) -> Estimate:
+        r""":math:`\log Z`, from :math:`Z = C \times` the acceptance rate, with its binomial error.
+
+        The proposal's density must be normalised.
+        """
+        rate, n = self.acceptance_rate, self.proposals
+        stderr = np.sqrt((1 - rate + 2 / n) / (rate * n))  # not zero when all were accepted
+        return Estimate(self.log_bound + np.log(rate), stderr)
 
     @property
     def normalizer(self) -> Estimate:
@@ -196,37 +217,3 @@ class Sample:
             f"Sample({size} draws, p={p}, accepted {100 * self.acceptance_rate:.3g}%, "
             f"log_bound={self.log_bound:.6g})"
         )
-
-
-@dataclass
-class _Tally:
-    """Counts of the proposals so far, and sums of their chances of acceptance."""
-
-    proposed: int = 0
-    kept: int = 0
-    total: float = 0.0
-    squares: float = 0.0
-
-    def add(self, chance: Array, kept: int) -> None:
-        self.proposed += len(chance)
-        self.kept += kept
-        self.total += chance.sum()
-        self.squares += chance @ chance
-
-    def next_batch(self, size: int, limit: int, largest: int) -> int:
-        """Return how many points to propose next, unless the job is hopeless."""
-        best_rate = (self.kept + 4 * self.kept**0.5 + 8) / max(self.proposed, 1)
-        if self.proposed >= limit or size > best_rate * limit:
-            raise PMCError(
-                f"only {self.kept:,} of {self.proposed:,} proposals were accepted, so {size:,} "
-                f"draws would take more than max_proposals={limit:,}; use a proposal that is "
-                "closer to the target and lands in its support, or a tighter log_bound"
-            )
-        needed = (size - self.kept) * (self.proposed + 1) / (self.kept + 1)
-        return int(min(1.1 * needed + 200, largest, limit - self.proposed))
-
-    def log_normalizer(self, log_bound: float) -> Estimate:
-        mean = self.total / self.proposed
-        variance = max(self.squares / self.proposed - mean**2, 0.0)
-        stderr = np.sqrt(variance / self.proposed) / mean
-        return Estimate(log_bound + np.log(mean), np.maximum(stderr, 1e-12))
