@@ -53,6 +53,7 @@ NAMED = {
     "write.csv": lines(f'"",{HEADER}', *R_ROWS),
     "write.table": lines(HEADER, *R_ROWS),
     "a counter of any name": FRAME.assign(step=range(500, 620, 10)).to_csv(index=False),
+    "row numbers last": lines(HEADER + ",", *(f"{row},{i}" for i, row in enumerate(ROWS))),
     "a chain for each row": FRAME.assign(chain=range(12)).to_csv(index=False),
     "Windows": "\ufeff" + PLAIN.replace("\n", "\r\n"),
     "old Mac": PLAIN.replace("\n", "\r"),

@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import io
 import json
 import re
 import zipfile
@@ -76,7 +77,7 @@ def join(sources: Sequence[Source]) -> Source:
                 f"{source.files[0]} has the columns {has}, but {first.files[0]} has {wanted}; "
                 "chains of one distribution must have the same"
             )
-        chains += list(as_draws(draws, columns=names).values)
+        chains += list(as_draws(draws, columns=None if draws.names == names else names).values)
     notes = [note for source in sources for note in source.notes]
     if len({len(chain) for chain in chains}) > 1:
         notes.append("chains of unequal length laid end to end")
@@ -144,9 +145,9 @@ def _open(path: Path, encoding: str) -> IO[str]:
 def _lines(text: IO[str], name: str) -> Iterator[str]:
     """Yield lines up to the size limit, which a pipe or a compressed file shows only now."""
     size = 0
-    while line := text.readline(MAX_BYTES + 1):
-        _check_size(size := size + len(line), name)
-        yield line
+    while block := text.read(2**20) + text.readline(MAX_BYTES):
+        _check_size(size := size + len(block), name)
+        yield from io.StringIO(block)
 
 
 def _npy(path: Path) -> Any:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -10,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._draws import CHAIN_COLUMNS, COUNTER_COLUMNS, Draws, _positions, as_draws
+from pmc_ref._checks import Array
+from pmc_ref._draws import CHAIN_COLUMNS, COUNTER_COLUMNS, Draws, _positions, join_chains
 from pmc_ref._factors import brief
 from pmc_ref._files import stan
 from pmc_ref.errors import PMCError
@@ -151,7 +153,7 @@ class _Cells:
         old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
         exact = {"float_precision": "round_trip"} if old else {}
         try:
-            self.frame = pd.read_csv(
+            frame = pd.read_csv(
                 io.BytesIO("".join(rows).encode()),
                 header=None,
                 names=range(max(width, rows[0].count(dialect.delimiter or ",") + 1)),
@@ -163,21 +165,20 @@ class _Cells:
             )
         except pd.errors.ParserError:
             raise self._ragged(width) from None
-        if len(self.frame) != len(rows) or self.frame.iloc[:, width:].notna().any(axis=None):
+        if len(frame) != len(rows) or frame.iloc[:, width:].notna().any(axis=None):
             raise self._ragged(width)
+        self.columns = [column for _, column in frame.items()]
         self.labels = self._labels(width)
 
     def draws(self, columns: Sequence[str] | None) -> tuple[Draws, list[str]]:
         """Return the parameters' draws, and the columns that only count rows."""
-        import pandas as pd
-
         labels = self.labels
         if ".log_weight" in labels:
             raise PMCError(f"{self.name} has weighted draws (.log_weight); resample them first")
         chain = next((j for j, n in enumerate(labels) if n.lower() in CHAIN_COLUMNS), None)
         keep = [j for j, label in enumerate(labels) if self._is_parameter(j, label)]
-        counters = [j for j in keep if len(keep) > 1 and _counts_rows(self.frame[j])]
-        keep = [j for j in keep if j not in counters]
+        counters = [j for j in keep if len(keep) > 1 and _counts_rows(self.columns[j])]
+        keep = sorted(set(keep) - set(counters))
         if not keep:
             raise PMCError(f"{self.name} has no column of draws, only {brief(labels)}")
         names = [labels[j] for j in keep]
@@ -186,13 +187,12 @@ class _Cells:
             known = None if numbered else names
             chosen = _positions(by_name_or_index(columns, known), known, len(keep), self.name)
             keep = [keep[j] for j in chosen]
-        if repeated := [labels[j] for j in keep if names.count(labels[j]) > 1]:
+        counts = Counter(names)
+        if repeated := [labels[j] for j in keep if counts[labels[j]] > 1]:
             raise PMCError(f"{self.name} has more than one column called {repeated[0]!r}")
-        table = pd.DataFrame({labels[j]: self._numbers(j) for j in keep})
-        if chain is not None and not self.frame[chain].is_unique:  # else it only numbers the rows
-            table["chain"] = self._chains(chain)
-        draws = as_draws(table, self.name)
-        return Draws(draws.values) if numbered else draws, [labels[j] for j in counters]
+        values = self._chains(np.column_stack([self._numbers(j) for j in keep]), chain)
+        draws = Draws(values, None if numbered else tuple(labels[j] for j in keep))
+        return draws, [labels[j] for j in counters]
 
     def _labels(self, width: int) -> list[str]:
         if self.header is None:
@@ -200,8 +200,10 @@ class _Cells:
         labels = [re.sub(r"^'(?=[=+@-])", "", label) for label in self.header]
         if len(labels) == width:
             return labels
+        if len(labels) == width - 1 and _counts_rows(self.columns[width - 1]):
+            return [*labels, ""]
         # R's write.table gives the row names no heading at all.
-        first = self.frame[0]
+        first = self.columns[0]
         if len(labels) == width - 1 and (_counts_rows(first) or self.rows[0].startswith('"')):
             return ["", *labels]
         raise self._error(
@@ -215,7 +217,7 @@ class _Cells:
 
     def _is_parameter(self, j: int, label: str) -> bool:
         if _ROW_NAMES.fullmatch(label):
-            column = self.frame[j].dropna()
+            column = self.columns[j].dropna()
             if column.dtype.kind == "f" and (column % 1 != 0).mean() > 0.9:
                 raise PMCError(f"{self.name}: column {j + 1} from the left has draws but no name")
             return False
@@ -225,7 +227,7 @@ class _Cells:
     def _numbers(self, j: int) -> Any:
         import pandas as pd
 
-        values = self.frame[j]
+        values = self.columns[j]
         if values.dtype.kind not in "fiub":
             text = values.astype(str).str.replace(self.dialect.decimal, ".")
             values = pd.to_numeric(text, errors="coerce")
@@ -244,13 +246,17 @@ class _Cells:
             advice = "; if it is no parameter, name the others with --columns"
         raise self._error(row, f"{place} has {_quote(cells[j])}, not a finite number{advice}")
 
-    def _chains(self, j: int) -> Any:
-        column = self.frame[j]
+    def _chains(self, points: Array, j: int | None) -> Array:
+        if j is None or self.columns[j].is_unique:  # then it only numbers the rows
+            return points[np.newaxis]
+        column = self.columns[j]
         if column.isna().any():
             raise self._error(int(column.isna().argmax()), "the chain column is empty")
         if (count := column.nunique()) > MAX_CHAINS:
             raise PMCError(f"{self.name} has {count} chains; the limit is {MAX_CHAINS}")
-        return column.factorize()[0]
+        ids = column.factorize()[0]
+        ends = np.cumsum(np.bincount(ids))[:-1]
+        return join_chains(np.split(points[np.argsort(ids, kind="stable")], ends))
 
     def _ragged(self, width: int) -> PMCError:
         for row, line in enumerate(self.rows):
@@ -269,8 +275,9 @@ def _counts_rows(column: Any) -> bool:
     """Tell whether a column is whole numbers that rise in equal steps."""
     if column.dtype.kind not in "fiu" or len(column) < 8:
         return False
-    steps = np.diff(column.to_numpy(dtype=float))
-    return bool(steps[0] >= 1 and steps[0] % 1 == 0 and (steps == steps[0]).all())
+    values = column.to_numpy(dtype=float)
+    step = float(values[1]) - float(values[0])
+    return bool(step >= 1 and step.is_integer() and (values[1:] == values[:-1] + step).all())
 
 
 def _advice(text: str, dialect: Dialect) -> str:
