@@ -68,9 +68,10 @@ class LineProduct(Target):
         """Return knots at doubling distances, until even the variance has nothing more to gain."""
         start = knots[-1] if side > 0 else knots[0]
         step = max(np.ptp(knots), 1.0 if self.discrete else 1024 * np.spacing(abs(start)))
+        points: Array
         gains = np.empty(0)
         for count in range(8, 330, 8):
-            points: Array = start + side * step * 2.0 ** np.arange(count)
+            points = start + side * step * 2.0 ** np.arange(count)
             points = points[np.abs(points - start) <= max(4 * step, 1e100)]
             gains = np.r_[gains, self._unnormalised(points[len(gains) :])]
             weighted = gains + 3 * np.log(np.abs(points - start))

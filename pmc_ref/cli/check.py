@@ -1,0 +1,67 @@
+"""``pmc-ref check``: the oracle's verdict on files of draws."""
+
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+
+from pmc_ref import validate
+from pmc_ref._factors import brief
+from pmc_ref._files import read_source
+from pmc_ref.cli._inputs import read_chains
+from pmc_ref.cli._output import in_shell_terms, say, say_json
+from pmc_ref.cli._targets import list_targets, parse_target
+from pmc_ref.errors import PMCError
+
+__all__ = ["run"]
+
+STATUS = {"pass": 0, "fail": 1, "inconclusive": 3}
+
+
+def run(options: Namespace) -> int:
+    """Print the verdict, and return its exit status."""
+    if options.list_targets:
+        return list_targets()
+    if not options.files:
+        raise PMCError("check needs at least one FILE of draws")
+    if options.starts and options.reference:
+        raise PMCError("--starts needs --target: the starts are exact draws of it")
+
+    truth: Any
+    if options.reference:
+        reference = read_chains(options.reference, options)
+        truth, against = reference.draws, f"trusted draws: {reference.describe()}"
+    else:
+        truth, against = parse_target(options.target)
+    source = read_chains(options.files, options)
+    names, p = source.draws.names, source.draws.values.shape[2]
+    if options.target and p != truth.dim:
+        raise PMCError(
+            f"the target {against} has dimension {truth.dim}, but {options.files[0]} has {p}"
+            + (f" ({brief(names)})" if names else "")
+            + "; pick columns with --columns, or set the target's dim="
+        )
+
+    rng = np.random.default_rng(options.seed)
+    settings = {"rng": rng, "alpha": options.alpha, "tolerance": options.tolerance}
+    if options.starts:
+        starts = read_source(options.starts).draws
+        report = validate.check_steps(starts, source.draws, truth, **settings)
+    else:
+        report = validate.check_draws(
+            source.draws,
+            truth,
+            independent=options.independent,
+            independent_reference=options.independent_reference,
+            **settings,
+        )
+
+    reason = in_shell_terms(report.reason)
+    if options.json:
+        inputs = {"files": list(map(str, source.files)), "columns": names, "target": against}
+        say_json(report.to_dict() | {"reason": reason} | inputs)
+    else:
+        columns = f"; columns {brief(names)}" if names else ""
+        say(f"draws:   {source.describe()}{columns}", f"against: {against}")
+        say(f"{report.verdict}: {reason}")
+    return STATUS[report.verdict]

@@ -1,0 +1,242 @@
+"""``pmc-ref combine``: the mean, standard deviation and quantiles of a product of factors."""
+
+import re
+import zlib
+from argparse import Namespace
+from itertools import combinations
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from pmc_ref import fusion, product
+from pmc_ref._draws import Draws
+from pmc_ref._factors import as_factors, brief
+from pmc_ref._files import Source, write_points
+from pmc_ref._progress import progress_bar
+from pmc_ref.cli import _inputs
+from pmc_ref.cli._output import check_output, on_terminal, say, say_json, table
+from pmc_ref.cli._targets import parse_target
+from pmc_ref.errors import PMCError
+from pmc_ref.results import Estimate, plus_minus
+
+__all__ = ["run"]
+
+Factor: TypeAlias = Source | fusion.Summary
+
+
+def run(options: Namespace) -> int:
+    """Read the factors, multiply them, and print the result."""
+    paths: list[Path] = options.factors
+    if len(paths) < 2:
+        raise PMCError(
+            "a product needs at least two factors; a folder is the chains of one factor, so for "
+            "a folder of shards list its files, as in shards/*.csv"
+        )
+    prior_file = [Path(options.shared_prior)] if options.shared_prior else []
+    check_output(options.output, paths + prior_file, points=True)
+    factors = _read(paths, options)
+    estimator = _choose_estimator(factors, options)
+    rng = np.random.default_rng(options.seed)
+    prior = f"each factor is taken to hold the prior to the power 1/{len(factors)}"
+    try:
+        if estimator == "product":
+            draws = [factor.draws for factor in factors if isinstance(factor, Source)]
+            with progress_bar("combining", 1, show=on_terminal()) as report:
+                results = product.summary(draws, rng=rng, probabilities=options.quantiles)
+                report(1)
+        else:
+            summaries = _summaries(factors, options, rng)
+            log_prior = None
+            if options.shared_prior:
+                log_prior, name = _shared_prior(options.shared_prior, summaries[0].dim)
+                prior = f"each factor is taken to hold all of {name}; the product holds it once"
+            fused = fusion.combine(summaries, rng=rng, shared_prior=log_prior)
+            results = _fusion_results(fused, options.quantiles)
+            if options.output:
+                write_points(options.output, fused.sample(options.size, rng=rng), fused.names)
+    except PMCError as error:
+        raise PMCError(_with_paths(str(error), paths)) from None
+    (_print_json if options.json else _print_text)(factors, estimator, prior, results, options)
+    return 0
+
+
+def _read(paths: list[Path], options: Namespace) -> list[Factor]:
+    factors: list[Factor] = []
+    with progress_bar("reading", len(paths), show=on_terminal()) as report:
+        for path in paths:
+            is_summary = _is_summary(path)
+            factors.append(fusion.Summary.load(path) if is_summary else _inputs.read(path, options))
+            report(len(factors))
+    marks = [_fingerprint(factor) for factor in factors]
+    for (i, a), (j, b) in combinations(enumerate(factors), 2):
+        if marks[i] == marks[j]:
+            raise PMCError(f"{paths[i]} and {paths[j]} are the same draws; give each factor once")
+        runs = [factor.runs[0] for factor in (a, b) if isinstance(factor, Source) and factor.runs]
+        if len(runs) == 2 and runs[0].same_posterior(runs[1]) and not options.different_data:
+            raise PMCError(
+                f"{paths[i]} and {paths[j]} look like chains of one Stan run, so they are one "
+                "factor, not two. Put each shard's chains in a folder and pass the folders, as in "
+                "'pmc-ref combine shard1/ shard2/'. If their data do differ, pass --different-data"
+            )
+    for path, factor in zip(paths, factors, strict=True):
+        if isinstance(factor, Source) and not options.columns:
+            _inputs.require_shared(factor, path)
+    return factors
+
+
+def _is_summary(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(2**20)
+    return start.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{") and b'"pmc-ref summary"' in start
+
+
+def _fingerprint(factor: Factor) -> tuple[int, ...]:
+    values = factor.draws.points if isinstance(factor, Source) else factor.cov
+    return (*values.shape, zlib.crc32(values.tobytes()))
+
+
+def _choose_estimator(factors: list[Factor], options: Namespace) -> str:
+    reasons = {
+        "a summary": any(isinstance(factor, fusion.Summary) for factor in factors),
+        "--bounds": options.bounds,
+        "--shared-prior": options.shared_prior,
+        "--output": options.output,
+    }
+    reason = next((key for key, given in reasons.items() if given), None)
+    if reason and options.estimator == "product":
+        raise PMCError(f"{reason} needs --estimator fusion")
+    return str(options.estimator or ("fusion" if reason else "product"))
+
+
+def _summaries(
+    factors: list[Factor], options: Namespace, rng: np.random.Generator
+) -> list[fusion.Summary]:
+    """Summarise the factors that are draws, with the bounds of any that are summaries."""
+    ready = [factor for factor in factors if isinstance(factor, fusion.Summary)]
+    draws: list[Draws] = [factor.draws for factor in factors if isinstance(factor, Source)]
+    draws = as_factors(draws) if len(draws) == len(factors) else draws
+    if ready:
+        names, p = ready[0].names, ready[0].dim
+        if options.columns and len(_inputs.positions(options.columns, names, p, "a summary")) < p:
+            raise PMCError("a summary cannot drop columns; summarize again with --columns")
+        if options.bounds and (_inputs.bounds(options, names, p) != ready[0].bounds).any():
+            raise PMCError("a summary keeps its own bounds; summarize again with --bounds")
+    summaries: list[fusion.Summary] = []
+    with progress_bar("fitting", len(factors), show=on_terminal()) as report:
+        for k, factor in enumerate(factors):
+            if isinstance(factor, Source):
+                x = draws.pop(0)
+                bounds = _inputs.bounds(options, x.names, x.values.shape[2])
+                if ready and p == len(bounds) and set(names or ()) == set(x.names or ()):
+                    order = [names.index(n) for n in x.names or ()] if names else slice(None)
+                    bounds = ready[0].bounds[order]
+                try:
+                    factor = fusion.summarize(x, rng=rng, bounds=bounds)
+                except PMCError as error:
+                    raise PMCError(f"factor {k}: {error}") from None
+            summaries.append(factor)
+            report(k + 1)
+    return summaries
+
+
+def _shared_prior(text: str, p: int) -> tuple[Any, str]:
+    target, name = parse_target(text, dim=p)
+    if target.dim != p:
+        raise PMCError(f"--shared-prior has dimension {target.dim}, but the factors have {p}")
+    return target.log_density, name
+
+
+def _fusion_results(fused: fusion.Product, probabilities: list[float]) -> dict[str, Estimate]:
+    mean = fused.estimate()
+    variance = fused.estimate(lambda x: (x - mean.value) ** 2)
+    sd = np.sqrt(variance.value)
+    return {
+        "mean": mean,
+        "sd": Estimate(sd, variance.stderr / (2 * sd)),
+        "quantiles": fused.quantiles(probabilities),
+    }
+
+
+def _with_paths(message: str, paths: list[Path]) -> str:
+    """Say which file each factor in a message is."""
+    found = re.findall(r"\b(?:factors?|summary) (\d+(?:(?:, | and )\d+)*)", message)
+    numbers = sorted({int(k) for group in found for k in re.findall(r"\d+", group)})
+    named = [f"factor {k} is {paths[k]}" for k in numbers if k < len(paths)]
+    return f"{message} ({brief(named)})" if named else message
+
+
+def _describe(factor: Factor) -> str:
+    if isinstance(factor, Source):
+        return factor.describe()
+    return f"summary of {factor.size:,} draws"
+
+
+def _names(mean: Estimate) -> list[str]:
+    return list(mean.names or (f"x{j}" for j in range(mean.value.size)))
+
+
+def _print_text(
+    factors: list[Factor],
+    estimator: str,
+    prior: str,
+    results: dict[str, Estimate],
+    options: Namespace,
+) -> None:
+    mean = results["mean"]
+    values = np.vstack([results[key].value for key in ("mean", "sd", "quantiles")])
+    errors = np.vstack([results[key].stderr for key in ("mean", "sd", "quantiles")])
+    rows = [["", "mean", "sd", *(f"{100 * q:g}%" for q in options.quantiles)]]
+    rows += [[n, *map(plus_minus, values[:, j], errors[:, j])] for j, n in enumerate(_names(mean))]
+    pairs = enumerate(zip(options.factors, factors, strict=True))
+    say(*(f"factor {k}: {path} ({_describe(factor)})" for k, (path, factor) in pairs))
+    if not options.shared_prior:
+        prior += "; if each fit used all of it, pass --shared-prior"
+    say(f"prior: {prior}", "columns: each one below is taken to be shared by all factors", "")
+    say(*table(rows), "", "Each ± is a Monte Carlo standard error.")
+    say(f"estimator: {estimator} ({mean.method.removeprefix('fusion: ')})")
+    if mean.effective_draws is not None:
+        say(f"effective draws: {mean.effective_draws:,.0f}")
+    if mean.overlap is not None:
+        say(f"least overlap: {mean.overlap.min():.2g}, in factor {mean.overlap.argmin()}")
+    if mean.extrapolated:
+        say("extrapolated: some factor has few draws where the product lies")
+    if options.output:
+        say(f"wrote {options.size:,} draws of the product to {options.output}")
+
+
+def _print_json(
+    factors: list[Factor],
+    estimator: str,
+    prior: str,
+    results: dict[str, Estimate],
+    options: Namespace,
+) -> None:
+    mean = results["mean"]
+    grouping = [
+        {
+            "path": str(path),
+            "files": list(map(str, factor.files if isinstance(factor, Source) else [path])),
+            "read": _describe(factor),
+        }
+        for path, factor in zip(options.factors, factors, strict=True)
+    ]
+    say_json(
+        {
+            "columns": _names(mean),
+            "probabilities": options.quantiles,
+            **{
+                k: {"value": e.value.tolist(), "stderr": e.stderr.tolist()}
+                for k, e in results.items()
+            },
+            "estimator": estimator,
+            "method": mean.method,
+            "effective_draws": mean.effective_draws,
+            "overlap": None if mean.overlap is None else mean.overlap.tolist(),
+            "extrapolated": bool(mean.extrapolated),
+            "factors": grouping,
+            "prior": prior,
+        }
+    )
