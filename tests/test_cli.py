@@ -262,6 +262,8 @@ def test_targets_are_listed_and_read_from_json(run):
         ("combine a.csv b.csv --encoding rot13", "not a known"),
         ("check --target normal", "at least one FILE"),
         ("check a.csv", "--target"),
+        ("check a.csv ./a.csv --target quadratic", "more than once"),
+        ("check a.csv --reference a.csv", "more than once"),
         ("check a.csv --target normal", "dimension 1, but a.csv has 2"),
         ("check a.csv --target quadratik", "did you mean quadratic"),
         ("check a.csv --target beta:3", "b needs a number"),

@@ -115,6 +115,8 @@ def test_unnamed_columns(name, content, tmp_path):
 def test_first_rows_that_could_mislead(tmp_path):
     assert load(tmp_path, "0,1\n3,1\n2,2\n").draws.points.tolist() == [[0, 1], [3, 1], [2, 2]]
     assert load(tmp_path, savetxt(X, header="a,b", delimiter=",")).draws.names == ("a", "b")
+    assert load(tmp_path, "1\n0.5\n").draws.points.tolist() == [[1], [0.5]]
+    assert load(tmp_path, '"","1","2"\n"1",0.5,3\n').draws.names == ("1", "2")
     assert load(tmp_path, "e,E,na\n1,2,3\n").draws.names == ("e", "E", "na")
     assert load(tmp_path, "z\nTRUE\nFALSE\n").draws.points.tolist() == [[1], [0]]
 

@@ -202,6 +202,7 @@ def normal_draws(size, rng):
         (lambda: targets.banana(scale=0), "positive"),
         (lambda: targets.from_scipy(stats.gamma), "frozen"),
         (lambda: targets.from_scipy(stats.gamma(-1)), "out of range"),
+        (lambda: targets.from_scipy(stats.vonmises(2)), "vonmises_line"),
         (lambda: targets.from_scipy(stats.wishart(3, np.eye(2))), "points are vectors"),
         (lambda: targets.quadratic().log_density(np.zeros((2, 3))), r"\(n, 2\)"),
         (lambda: targets.quadratic().conditional_cdf(0.5, 2), "between 0 and 1"),

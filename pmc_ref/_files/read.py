@@ -30,6 +30,8 @@ _GROUPS = ((".csv", ".tsv", ".npy"), (".txt", ".dat", ".json"))
 _FOREIGN = re.compile(
     r"\.(xlsx?|ods|rds|rdata|rda|nc|h5|npz|parquet|feather|pkl|pickle|pt|mat|jld2|zip|bz2|xz)"
 )
+#: What the libraries raise for a file that is missing, cut short, corrupt or encrypted.
+_DAMAGE = (OSError, EOFError, OverflowError, RuntimeError, csv.Error, zipfile.error, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ def _read_file(path: Path, dialect: Dialect, columns: Sequence[str] | None) -> T
         raise PMCError(f"{name}, line {error.lineno}: not valid JSON: {error.msg}") from None
     except RecursionError:
         raise PMCError(f"{name} is JSON that is nested too deeply to be draws") from None
-    except (OSError, EOFError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
+    except _DAMAGE as error:
         raise PMCError(f"{name}: {getattr(error, 'strerror', None) or error}") from None
 
 

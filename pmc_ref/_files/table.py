@@ -114,7 +114,8 @@ def _first_draw(rows: list[str], numbers: list[int], name: str, dialect: Dialect
         raise PMCError(f"{name}, line {numbers[1]}: {seen}{_advice(rows[1], dialect)}")
     # Columns may be called 0, 1, 2, ...: such a row is a header if the next looks different.
     digits = [cell for cell in top[start] if dialect.kind(cell) != "text"]
-    counts = ([str(j + first) for j in range(len(digits))] for first in (0, 1))
+    firsts = (0, 1) if "text" in kinds[start] or '"' in rows[start] else (0,)
+    counts = ([str(j + first) for j in range(len(digits))] for first in firsts)
     if start == 0 and digits in counts and len(top) > 1 and kinds[0] != kinds[1]:
         return 1
     for i in range(start - 1):

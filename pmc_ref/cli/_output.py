@@ -18,6 +18,7 @@ _OPTIONS = {
     r"\bGive bounds\b": "Give --bounds",
     r"\bindependent=True": "--independent",
     r"\bindependent_reference=True": "--independent-reference",
+    r"\btry check_kernel\b": "try --starts",
     r"\bshared_prior\b": "--shared-prior",
 }
 

@@ -1,6 +1,8 @@
 """``pmc-ref check``: the oracle's verdict on files of draws."""
 
 from argparse import Namespace
+from collections import Counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,18 +30,24 @@ def run(options: Namespace) -> int:
         raise PMCError("--starts needs --target: the starts are exact draws of it")
 
     truth: Any
+    files: tuple[Path, ...] = ()
     if options.reference:
         reference = read_chains(options.reference, options)
+        files = reference.files
         truth, against = reference.draws, f"trusted draws: {reference.describe()}"
     else:
         truth, against = parse_target(options.target)
     source = read_chains(options.files, options)
+    # A slip in the arguments must not be blamed on the sampler, as copied chains would be.
+    ((file, count),) = Counter(file.resolve() for file in files + source.files).most_common(1)
+    if count > 1:
+        raise PMCError(f"{file} is given more than once")
     names, p = source.draws.names, source.draws.values.shape[2]
     if options.target and p != truth.dim:
         raise PMCError(
             f"the target {against} has dimension {truth.dim}, but {options.files[0]} has {p}"
             + (f" ({brief(names)})" if names else "")
-            + "; pick columns with --columns, or set the target's dim="
+            + "; pick columns with --columns, or see --list-targets for dim"
         )
 
     rng = np.random.default_rng(options.seed)

@@ -5,7 +5,7 @@ import zlib
 from argparse import Namespace
 from itertools import combinations
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +15,13 @@ from pmc_ref._factors import as_factors, brief
 from pmc_ref._files import Source, write_points
 from pmc_ref._progress import progress_bar
 from pmc_ref.cli import _inputs
-from pmc_ref.cli._output import check_output, on_terminal, say, say_json, table
+from pmc_ref.cli._outcome import Factor, Outcome
+from pmc_ref.cli._output import check_output, on_terminal, say, say_json
 from pmc_ref.cli._targets import parse_target
 from pmc_ref.errors import PMCError
-from pmc_ref.results import Estimate, plus_minus
+from pmc_ref.results import Estimate
 
 __all__ = ["run"]
-
-Factor: TypeAlias = Source | fusion.Summary
 
 
 def run(options: Namespace) -> int:
@@ -38,7 +37,10 @@ def run(options: Namespace) -> int:
     factors = _read(paths, options)
     estimator = _choose_estimator(factors, options)
     rng = np.random.default_rng(options.seed)
-    prior = f"each factor is taken to hold the prior to the power 1/{len(factors)}"
+    prior = (
+        f"each factor is taken to hold the prior to the power 1/{len(factors)} "
+        "(otherwise see --shared-prior)"
+    )
     try:
         if estimator == "product":
             draws = [factor.draws for factor in factors if isinstance(factor, Source)]
@@ -57,7 +59,13 @@ def run(options: Namespace) -> int:
                 write_points(options.output, fused.sample(options.size, rng=rng), fused.names)
     except PMCError as error:
         raise PMCError(_with_paths(str(error), paths)) from None
-    (_print_json if options.json else _print_text)(factors, estimator, prior, results, options)
+    outcome = Outcome(paths, factors, estimator, prior, options.quantiles, results)
+    if options.json:
+        say_json(outcome.document())
+    else:
+        say(*outcome.lines())
+        if options.output:
+            say(f"wrote {options.size:,} draws of the product to {options.output}")
     return 0
 
 
@@ -166,77 +174,3 @@ def _with_paths(message: str, paths: list[Path]) -> str:
     numbers = sorted({int(k) for group in found for k in re.findall(r"\d+", group)})
     named = [f"factor {k} is {paths[k]}" for k in numbers if k < len(paths)]
     return f"{message} ({brief(named)})" if named else message
-
-
-def _describe(factor: Factor) -> str:
-    if isinstance(factor, Source):
-        return factor.describe()
-    return f"summary of {factor.size:,} draws"
-
-
-def _names(mean: Estimate) -> list[str]:
-    return list(mean.names or (f"x{j}" for j in range(mean.value.size)))
-
-
-def _print_text(
-    factors: list[Factor],
-    estimator: str,
-    prior: str,
-    results: dict[str, Estimate],
-    options: Namespace,
-) -> None:
-    mean = results["mean"]
-    values = np.vstack([results[key].value for key in ("mean", "sd", "quantiles")])
-    errors = np.vstack([results[key].stderr for key in ("mean", "sd", "quantiles")])
-    rows = [["", "mean", "sd", *(f"{100 * q:g}%" for q in options.quantiles)]]
-    rows += [[n, *map(plus_minus, values[:, j], errors[:, j])] for j, n in enumerate(_names(mean))]
-    pairs = enumerate(zip(options.factors, factors, strict=True))
-    say(*(f"factor {k}: {path} ({_describe(factor)})" for k, (path, factor) in pairs))
-    if not options.shared_prior:
-        prior += "; if each fit used all of it, pass --shared-prior"
-    say(f"prior: {prior}", "columns: each one below is taken to be shared by all factors", "")
-    say(*table(rows), "", "Each ± is a Monte Carlo standard error.")
-    say(f"estimator: {estimator} ({mean.method.removeprefix('fusion: ')})")
-    if mean.effective_draws is not None:
-        say(f"effective draws: {mean.effective_draws:,.0f}")
-    if mean.overlap is not None:
-        say(f"least overlap: {mean.overlap.min():.2g}, in factor {mean.overlap.argmin()}")
-    if mean.extrapolated:
-        say("extrapolated: some factor has few draws where the product lies")
-    if options.output:
-        say(f"wrote {options.size:,} draws of the product to {options.output}")
-
-
-def _print_json(
-    factors: list[Factor],
-    estimator: str,
-    prior: str,
-    results: dict[str, Estimate],
-    options: Namespace,
-) -> None:
-    mean = results["mean"]
-    grouping = [
-        {
-            "path": str(path),
-            "files": list(map(str, factor.files if isinstance(factor, Source) else [path])),
-            "read": _describe(factor),
-        }
-        for path, factor in zip(options.factors, factors, strict=True)
-    ]
-    say_json(
-        {
-            "columns": _names(mean),
-            "probabilities": options.quantiles,
-            **{
-                k: {"value": e.value.tolist(), "stderr": e.stderr.tolist()}
-                for k, e in results.items()
-            },
-            "estimator": estimator,
-            "method": mean.method,
-            "effective_draws": mean.effective_draws,
-            "overlap": None if mean.overlap is None else mean.overlap.tolist(),
-            "extrapolated": bool(mean.extrapolated),
-            "factors": grouping,
-            "prior": prior,
-        }
-    )

@@ -163,6 +163,8 @@ def from_scipy(frozen: Any) -> Target:
     if not hasattr(frozen, "dist"):
         return (Dirichlet if family == "dirichlet" else Multivariate)(frozen, family)
     target = Univariate(frozen)
+    if target.family == "vonmises":
+        raise PMCError("the density of vonmises repeats along the line; use stats.vonmises_line")
     if target.family == "norm":
         return gaussian(target.mean, target.cov)
     return uniform(*target.support) if target.family == "uniform" else target
