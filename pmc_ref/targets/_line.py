@@ -68,7 +68,6 @@ class LineProduct(Target):
         """Return knots at doubling distances, until even the variance has nothing more to gain."""
         start = knots[-1] if side > 0 else knots[0]
         step = max(np.ptp(knots), 1.0 if self.discrete else 1024 * np.spacing(abs(start)))
-        points: Array
         gains = np.empty(0)
         for count in range(8, 330, 8):
             points = start + side * step * 2.0 ** np.arange(count)
@@ -76,9 +75,9 @@ class LineProduct(Target):
             gains = np.r_[gains, self._unnormalised(points[len(gains) :])]
             weighted = gains + 3 * np.log(np.abs(points - start))
             if weighted[-1] == -np.inf or weighted[-1] < weighted.max() - 40:
-                return points
+                return np.asarray(points)
         self._close(start, points[-1], points[-2], outward=True)
-        return points
+        return np.asarray(points)
 
     def _close(self, origin: float, last: float, before: float, *, outward: bool) -> None:
         """Continue the density beyond the knot `last` as a power of the distance from `origin`."""
