@@ -1,6 +1,8 @@
 """Calling a user's log density safely."""
 
+import os
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -33,24 +35,11 @@ def checked_density(
             "for a Target, pass target.log_density"
         )
 
-    def all_at_once(x: Array) -> Array:
-        n, p = x.shape
-        # With n = p, a function of one point would return the right shape by accident.
-        points = np.concatenate([x, x[:1]]) if n == p else x.copy()
-        try:
-            result = log_density(points)
-        except PMCError:
-            raise
-        except (IndexError, TypeError, ValueError) as error:
-            raise PMCError(
-                f"{name} failed on points of shape {points.shape} ({error}); {_SHAPE_ADVICE}"
-            ) from error
-        values = as_array(result, f"the result of {name}")
-        if values.shape not in ((len(points),), (len(points), 1)):
-            raise PMCError(
-                f"{name} returned shape {values.shape} for points {points.shape}; {_SHAPE_ADVICE}"
-            )
-        return values.reshape(-1)[:n].copy()
+    call = partial(_all_at_once, log_density, name)
+
+    def in_parts(x: Array) -> Array:
+        parts = np.array_split(x, min(len(x), os.cpu_count() or 1))
+        return np.concatenate(list(mapper(call, parts)))
 
     def one_by_one(x: Array) -> Array:
         values = as_array(list(mapper(log_density, x.copy())), f"the result of {name}")
@@ -61,10 +50,12 @@ def checked_density(
             )
         return values.reshape(-1)
 
+    evaluate = one_by_one if not vectorized else call if mapper is map else in_parts
+
     def density(x: Array) -> Array:
         # Unguarded logs outside the support are reported below, with the point.
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            values = all_at_once(x) if vectorized else one_by_one(x)
+            values = evaluate(x)
         if check_values and len(x) and not values.max() < np.inf:
             row = int(np.argmin(values < np.inf))
             raise PMCError(
@@ -74,3 +65,23 @@ def checked_density(
         return values
 
     return density
+
+
+def _all_at_once(log_density: PointFunction, name: str, x: Array) -> Array:
+    n, p = x.shape
+    # With n = p, a function of one point would return the right shape by accident.
+    points = np.concatenate([x, x[:1]]) if n == p else x.copy()
+    try:
+        result = log_density(points)
+    except PMCError:
+        raise
+    except (IndexError, TypeError, ValueError) as error:
+        raise PMCError(
+            f"{name} failed on points of shape {points.shape} ({error}); {_SHAPE_ADVICE}"
+        ) from error
+    values = as_array(result, f"the result of {name}")
+    if values.shape not in ((len(points),), (len(points), 1)):
+        raise PMCError(
+            f"{name} returned shape {values.shape} for points {points.shape}; {_SHAPE_ADVICE}"
+        )
+    return values.reshape(-1)[:n].copy()

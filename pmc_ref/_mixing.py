@@ -161,3 +161,27 @@ def why_not_mixed(x: Array) -> str | None:
     if (value := bulk_ess(x)) < MIN_ESS:
         return f"has {value:.0f} effective draws, fewer than {MIN_ESS}"
     return None
+
+
+def why_no_error_bar(x: Array, size: float) -> str | None:
+    """Say why values of h, worth `size` independent draws, give no error bar, if that is so.
+
+    It is the cheap partner of `why_not_mixed`, as h may have thousands of entries.
+    """
+    if len(x) > 1 and (value := _scale_reduction(split(x))) > MAX_RHAT:
+        return f"has not mixed: its R-hat is {value:.3f}, above {MAX_RHAT}; run for longer"
+    if size < min(MIN_ESS, x.size / 2):
+        return f"has not mixed: it has {size:.0f} effective draws; run for longer"
+    # If P(|h| > t) falls like t^(-1/k), each quartering of that chance multiplies t by 4^k.
+    # The mean exists only for k < 1, and its error bar fails well before that.
+    chances = min(10 / size, 0.003) * np.array([64, 16, 4, 1])
+    sizes = np.sort(np.abs(x - np.median(x[:, :: 1 + x.shape[1] // 100])), axis=None)
+    levels = sizes[(x.size * (1 - chances)).astype(int)]
+    if size >= 1000 and levels[0] > 0:
+        shapes = np.diff(np.log(levels)) / np.log(4)
+        if shapes.min() > 0.5 and shapes.mean() > 0.8:
+            return (
+                f"has tails so heavy (Pareto shape {shapes.mean():.1f}) that its mean may not "
+                "exist; estimate a probability or a bounded function instead"
+            )
+    return None

@@ -44,7 +44,7 @@ def random_walk(*, sd: Any = None, cov: Any = None) -> Proposal:
     if (np.abs(matrix - matrix.T) > 1e-6 * np.outer(scale, scale)).any():
         raise PMCError("cov is not symmetric; pass the covariance itself, not its Cholesky factor")
     try:
-        return RandomWalk(np.linalg.cholesky(matrix))
+        return RandomWalk(np.asarray(np.linalg.cholesky(matrix), dtype=float))
     except np.linalg.LinAlgError:
         raise PMCError(f"cov must be positive definite, not {show(matrix)}") from None
 
@@ -159,7 +159,7 @@ def propose(proposal: Proposal, x: Array, rng: np.random.Generator) -> tuple[Arr
 class RandomWalk(ReadyMade):
     """Normal steps. `root` holds standard deviations, or a square root of the covariance.
 
-    With `stretches`, each step is multiplied by one of them, picked at random.
+    With `stretches`, each step is multiplied by one of its rows, picked at random.
     """
 
     root: Array
@@ -171,10 +171,13 @@ class RandomWalk(ReadyMade):
             raise PMCError(f"the proposal has {len(self.root)} coordinates, but the chains {p}")
         z = rng.standard_normal((n, p))
         if self.stretches is not None:
-            z *= self.stretches[(len(self.stretches) * rng.random((n, 1))).astype(int)]
+            picks = np.asarray(rng.random(n) * len(self.stretches), dtype=int)
+            z *= self.stretches.take(picks, axis=0)
         return x + (z @ self.root.T if self.root.ndim == 2 else z * self.root), np.zeros(n)
 
     def __repr__(self) -> str:
+        if self.stretches is not None:
+            return f"RandomWalk({len(self.stretches)} kinds of step)"
         if self.root.ndim == 2:
             return f"RandomWalk(cov of shape {self.root.shape})"
         return f"RandomWalk(sd={show(self.root)})"

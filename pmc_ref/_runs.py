@@ -42,7 +42,7 @@ def as_names(names: Sequence[str] | None, initial: Any, p: int) -> tuple[str, ..
     if names is None:
         if isinstance(initial, Chains):
             return initial.names
-        labels = initial.keys() if hasattr(initial, "keys") else [None]  # a DataFrame or Series
+        labels: Any = initial.keys() if hasattr(initial, "keys") else [None]  # from pandas
         return tuple(labels) if all(isinstance(label, str) for label in labels) else None
     given = (names,) if isinstance(names, str) else tuple(map(str, names))
     if len(given) != p or len(set(given)) != p:
@@ -85,7 +85,7 @@ def warm_up(advance: Callable[[], Array], steps: int | None, size: int, *, progr
                 advance()
                 report(done + 1)
             return steps
-        done, spacing = 0, 1
+        done, spacing, passes = 0, 1, 0
         while done < max(size, 1000):
             states = []
             for _ in range(64):
@@ -93,7 +93,8 @@ def warm_up(advance: Callable[[], Array], steps: int | None, size: int, *, progr
                     x = advance()
                 states.append(x[:256].copy())
                 report(done := done + spacing)
-            if memory(np.array(states)) < 0.1:
+            passes = passes + 1 if memory(np.array(states)) < 0.1 else 0
+            if passes * len(x) >= 3:  # the halves of one or two chains can agree by luck
                 break
             spacing *= 2
         return done

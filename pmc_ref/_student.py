@@ -42,7 +42,7 @@ class StudentMixture:
     def log_terms(self, distances: Array) -> Array:
         """Return the log of each component's weight times its density."""
         power = (self.df + self.means.shape[1]) / 2
-        return self._log_peaks - power * np.log1p(distances / self.df)
+        return np.asarray(self._log_peaks - power * np.log1p(distances / self.df))
 
     @cached_property
     def _whiteners(self) -> Array:

@@ -3,8 +3,8 @@
 1. Probe the density for the scale of each coordinate.
 2. Explore by random walks that adapt their size and shape, until the chains stop climbing and
    spreading. Each chain is measured against its own past, so separate modes do no harm.
-3. Fit Student t distributions to the states, and add jumps drawn from that fit. Refit on ever
-   longer stretches, until one of them has mixed.
+3. Fit a distribution to the states (one Student t, a warped one, or a mixture), and add jumps
+   drawn from that fit. Refit on ever longer rounds, until they have mixed.
 
 Nothing here has to leave the target invariant, as every kept draw comes from the frozen result.
 """
@@ -19,9 +19,9 @@ from scipy import special
 from pmc_ref import _runs, _student
 from pmc_ref._checks import Array, show
 from pmc_ref._progress import progress_bar
-from pmc_ref._proposals import Independence, Mixture, Proposal, RandomWalk
+from pmc_ref._proposals import Independence, Proposal, RandomWalk, mixture
 from pmc_ref._student import StudentMixture, Warped, whiten
-from pmc_ref.errors import MixingError, PMCError
+from pmc_ref.errors import MixingError
 
 Transition: TypeAlias = Callable[[Proposal, Array, Array], tuple[Array, Array, Any]]
 
@@ -90,17 +90,15 @@ def tune(
     progress: bool,
 ) -> tuple[Proposal, Array, Array, int]:
     """Return a frozen proposal, the warm states, their log densities and the steps taken."""
-    if steps is not None and steps < 20:
-        raise PMCError(
-            f"warmup={steps} is too short to tune a proposal; leave warmup out, "
-            "or pass one, such as proposal=metropolis.random_walk(sd=1)"
-        )
     chains, p = x.shape
+    scales = _probe(density, x[log_q.argmax()], log_q.max())
+    if steps is not None and steps < 20:  # too few to learn anything from
+        plain = RandomWalk(scales * 2.4 / np.sqrt(p))
+        return plain, *discard(transition, plain, x, log_q, steps, 0, progress=progress)
     # A covariance takes many states to learn, so a few chains get company for a while.
     rows = np.arange(max(chains, 32, min(2 * p, 200))) % chains
     with progress_bar("warm-up", steps, show=progress) as report:
         run = _Run(transition, density, rng, x[rows], log_q[rows], report)
-        scales = _probe(density, x[log_q.argmax()], log_q.max())
         limit = 2000 + 300 * p if steps is None else steps // 2
         walk, records = _explore(run, scales, limit)
         proposal = _refine(run, walk, records, steps)
@@ -136,9 +134,9 @@ def _explore(run: _Run, scales: Array, limit: int) -> tuple[RandomWalk, Array]:
     def walk(x: Array, rng: np.random.Generator) -> tuple[Array, float]:
         return x + sizes * (rng.standard_normal((n, p)) @ root.T), 0.0
 
-    rate, history = min(0.3, 0.15 * n / p), [root * sizes[0]] * 2
+    rate, history = min(0.3, 0.15 * n / p), [(root * sizes[0], run.log_q)]
     while True:
-        start, records = run.record(), []
+        start, records = run.x, []
         for _ in range(8):
             # A chain that accepts lengthens its steps, and one that rejects shortens them.
             for _ in range(min(3 + p // 3, limit - run.steps)):
@@ -150,16 +148,28 @@ def _explore(run: _Run, scales: Array, limit: int) -> tuple[RandomWalk, Array]:
             root = root @ change / np.exp(np.log(np.diag(change)).mean())
             trail = trail + 0.3 * (run.x - trail)
             records.append(run.record())
-        # Stop once the last quarter of the time has changed the steps little, and no one climbs.
-        history.append(root * np.median(sizes))
-        earlier = history[-max(3, 2 + len(history) // 4)]
-        stretch = np.linalg.svd(whiten(history[-1].T, earlier), compute_uv=False)
-        steady = stretch[0] < 2.5 and stretch[-1] > 1 / 2.5
-        moved = (run.x != start[:, :-1]).any(axis=1).all()
-        climb = run.log_q - start[:, -1]
-        level = climb.mean() < 3 * climb.std() / np.sqrt(n) + 0.1 and climb.max() < 8 + 5 * p**0.5
-        if (steady and moved and level and len(history) > 3) or run.steps >= limit:
-            return RandomWalk(history[-1], sizes[:, 0] / np.median(sizes)), np.array(records)
+        if (sizes * np.diag(root) <= 1e-15 * np.abs(run.x) + 1e-100).all():
+            raise MixingError(
+                f"in warm-up no step from {show(run.x[0])} was accepted, however short; if the "
+                "target is discrete or lies on a surface, pass a proposal that stays on it"
+            )
+        history.append((typical := root * np.median(sizes), run.log_q))
+        if run.steps >= limit or ((run.x != start).any(axis=1).all() and _has_settled(history)):
+            return RandomWalk(typical, sizes / np.median(sizes)), np.array(records)
+
+
+def _has_settled(history: list[tuple[Array, Array]]) -> bool:
+    """Tell whether step shapes and log densities held still in the last quarter of the time."""
+    if len(history) < 3:
+        return False
+    (old_root, old_log_q), (root, log_q) = history[-max(3, 2 + len(history) // 4)], history[-1]
+    stretch = np.linalg.svd(whiten(root.T, old_root), compute_uv=False)
+    climb = log_q - old_log_q
+    return bool(
+        np.abs(np.log(stretch)).max() < np.log(2.5)
+        and climb.mean() < 2 * climb.std() / np.sqrt(len(climb)) + 0.1
+        and climb.max() < 8 + 5 * np.sqrt(len(root))
+    )
 
 
 def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None) -> Proposal:
@@ -171,22 +181,25 @@ def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None) -> P
     anchors = anchors[anchors[:, -1] > np.median(anchors[:, -1]) - 20 - 5 * p]
     fitted, root, jump_rate = _choose(run, records, anchors, walk.root, 2.0 * n)
     size = np.exp(np.log(np.diag(walk.root) / np.diag(root)).mean())
-    length, mixed = 24 + 2 * p, 0
+    length, mixed, plain = 24 + 2 * p, 0, True
     last = run.steps + 4000 + 100 * p if steps is None else steps
     while run.steps < last - 8:
-        walk, jump = RandomWalk(size * root, walk.stretches), Independence(fitted)
-        pairs, kept, walk_rate = min(length, last - run.steps) // 2, [], 0.0
-        for i in range(pairs):
-            walk_rate += np.count_nonzero(run.advance(walk)) / (n * pairs)
-            run.advance(jump)
-            if i % (1 + pairs // 128) == 0:
+        walk = RandomWalk(size * root, walk.stretches)
+        others = [Independence(fitted)] if plain else [_axis_walk(root), Independence(fitted)]
+        turns = min(length // 2, (last - run.steps) // (1 + len(others)))
+        kept, walk_rate = [], 0.0
+        for i in range(turns):
+            walk_rate += np.count_nonzero(run.advance(walk)) / (n * turns)
+            for proposal in others:
+                run.advance(proposal)
+            if i % (1 + turns // 128) == 0:
                 kept.append(run.record())
         records = np.array(kept)
         # A walk's acceptance rate is near 2 Φ(-c × size), for some c.
         size *= special.ndtri(_WALK_RATE / 2) / special.ndtri(np.clip(walk_rate, 0.01, 0.8) / 2)
         whitened = whiten(records[..., :-1] - run.x[0], root)
         memory = _runs.memory(np.dstack([whitened, records[..., -1]]))
-        effective = n * min(max(2 / (memory + 1e-9), pairs / (2 * p)), len(records))
+        effective = n * min(max(2 / (memory + 1e-9), turns / (2 * p)), len(records))
         fitted, root, jump_rate = _choose(run, records, anchors, root, effective)
         # One t that fits well is soon learnt. Any other shape has tails that take time to find.
         plain = jump_rate > 0.5 and (isinstance(fitted, Warped) or len(fitted.weights) == 1)
@@ -197,8 +210,18 @@ def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None) -> P
     walk = RandomWalk(size * root, walk.stretches)
     while steps is not None and run.steps < steps:
         run.advance(walk)
+    # Jumps get more turns the better they work. Walks must remain, to free a chain that sticks.
     share = min(0.3 + jump_rate, 0.85) if jump_rate > 0.1 / p else 0.1
-    return Mixture((walk, Independence(fitted)), np.array([1 - share, share]))
+    walks = [walk] if plain else [walk, _axis_walk(root)]
+    return mixture(
+        [Independence(fitted), *walks], [share, *[(1 - share) / len(walks)] * len(walks)]
+    )
+
+
+def _axis_walk(root: Array) -> RandomWalk:
+    """Step along one axis, at one of many scales, which lets a chain into a funnel's neck."""
+    stretches = np.concatenate([scale * np.eye(len(root)) for scale in np.geomspace(0.02, 3, 5)])
+    return RandomWalk(np.linalg.norm(root, axis=1), stretches)
 
 
 def _choose(
@@ -227,6 +250,7 @@ def _choose(
         penalty = (count * parameters + 9 * p * (count == 1)) / effective + 0.1 * count**0.5
         if best_cost < penalty + 0.6 or (count > 4 * best_count and best_cost < 1.8):
             continue
+        model: StudentMixture | Warped | None
         if count == 1:
             model = _student.fit_warped(even[:, :-1], effective, 2 * single.df)
         else:

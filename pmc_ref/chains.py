@@ -1,12 +1,13 @@
 """The result of a Markov chain sampler."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pmc_ref import _mixing
-from pmc_ref._checks import Array, PointFunction, evaluate_h
+from pmc_ref._checks import Array, PointFunction, evaluate_h, show
 from pmc_ref._draws import Draws
 from pmc_ref.errors import MixingError
 from pmc_ref.results import Estimate
@@ -49,8 +50,8 @@ class Chains:
         Raises
         ------
         MixingError
-            If chains are stuck or copied, or a coordinate has R-hat above 1.05 or fewer than
-            100 effective draws.
+            If chains are stuck or copied; if a coordinate or a value of `h` has R-hat above 1.05
+            or fewer than 100 effective draws; or if `h` has tails too heavy for an error bar.
 
         Examples
         --------
@@ -58,22 +59,8 @@ class Chains:
         >>> print(chains.estimate(lambda x: x[:, 0] ** 2).value.round(1))
         1.0
         """
-        draws = Draws(self.draws, self.names)
-        require_mixed(draws, "the chains")
-        values = evaluate_h(h, draws.points)
-        series = values.reshape(*self.draws.shape[:2], -1).astype(float, copy=False)
-        sizes = np.array([_mixing.mean_ess(x) for x in np.moveaxis(series, 2, 0)])
-        stderr = series.std(axis=(0, 1), ddof=1) / np.sqrt(sizes)
-        if values.dtype == bool and not stderr.all():  # never seen, but perhaps only rare
-            unseen = 1.5 / min(map(_mixing.mean_ess, np.moveaxis(self.draws, 2, 0)))
-            stderr[stderr == 0] = unseen
-        return Estimate(
-            series.mean(axis=(0, 1)).reshape(values.shape[1:])[()],
-            stderr.reshape(values.shape[1:])[()],
-            method="mean over chains",
-            effective_draws=float(sizes.min()),
-            names=self.names,
-        )
+        require_mixed(Draws(self.draws, self.names), "the chains")
+        return average(self.draws, h, self.names, _mixing.mean_ess, "mean over chains")
 
     def summary(self) -> Any:
         """Return a DataFrame of each coordinate's moments, quantiles and diagnostics.
@@ -91,7 +78,7 @@ class Chains:
         undefined = _mixing.why_undefined(Draws(self.draws))
         statistics = (_mixing.mcse, _mixing.bulk_ess, _mixing.tail_ess, _mixing.rhat)
         rows = []
-        for x in np.moveaxis(self.draws, 2, 0):
+        for x in map(np.ascontiguousarray, np.moveaxis(self.draws, 2, 0)):
             usable = not undefined and np.ptp(x) > 0
             mcse, *others = (statistic(x) if usable else np.nan for statistic in statistics)
             problem = undefined or _mixing.why_not_mixed(x) or ""
@@ -117,6 +104,31 @@ class Chains:
         return f"Chains({chains} chains of {size} draws, p={p}, warmup={self.warmup}{rate})"
 
 
+def average(
+    draws: Array,
+    h: PointFunction | None,
+    names: tuple[str, ...] | None,
+    effective_size: Callable[[Array], float],
+    method: str,
+) -> Estimate:
+    """Return the mean of `h` over ``(chains, size, p)``, or say why it has no error bar."""
+    values = evaluate_h(h, draws.reshape(-1, draws.shape[2]))
+    shape = values.shape[1:]
+    means, errors, sizes = np.empty((3, values[0].size))
+    for j, column in enumerate(values.reshape(len(values), -1).T):
+        x = np.array(column, dtype=float).reshape(draws.shape[:2])
+        means[j], sizes[j] = x.mean(), effective_size(x)
+        errors[j] = x.std(ddof=1) / np.sqrt(sizes[j])
+        if np.ptp(x) > 0 and (reason := _mixing.why_no_error_bar(x, sizes[j])):
+            entry = show(np.unravel_index(j, shape)) if shape else ""
+            raise MixingError(f"{'h(x)' if h else 'x'}{entry} {reason}")
+    if (unseen := (errors == 0) & ((means == 0) | (values.dtype == bool))).any():
+        # An event that never happened, or never failed to, may only be rare.
+        errors[unseen] = 1.5 / min(map(effective_size, np.moveaxis(draws, 2, 0)))
+    value, stderr = means.reshape(shape)[()], errors.reshape(shape)[()]
+    return Estimate(value, stderr, method, float(sizes.min()), names=names)
+
+
 def require_mixed(draws: Draws, name: str) -> None:
     """Raise `MixingError` unless every chain moves and every coordinate has mixed."""
     reason = _mixing.why_undefined(draws)
@@ -124,7 +136,7 @@ def require_mixed(draws: Draws, name: str) -> None:
     if not reason and stuck.size:
         reason = f"chain {stuck[0]} is stuck: it is constant, so its R-hat and ESS are undefined"
     for j, x in enumerate(np.moveaxis(draws.values, 2, 0)):
-        if not reason and (problem := _mixing.why_not_mixed(x)):
+        if not reason and (problem := _mixing.why_not_mixed(np.ascontiguousarray(x))):
             reason = f"{draws.column(j)} {problem}"
     if reason:
         raise MixingError(

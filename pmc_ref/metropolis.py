@@ -139,7 +139,7 @@ def sample(
     vectorized : bool
         If false, `log_density` takes one point ``(p,)``.
     workers : int or callable
-        Processes, or a ``map``, that share the calls of a costly one-point density.
+        Processes, or a ``map``, that share the points of a costly density.
     progress : bool
         Whether to show progress on standard error.
 

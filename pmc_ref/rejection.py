@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 
 from pmc_ref import _envelope
-from pmc_ref._checks import Array, PointFunction, as_count, check_rng, evaluate_h
+from pmc_ref._checks import Array, PointFunction, as_count, check_rng
 from pmc_ref._density import checked_density
 from pmc_ref._distribution import as_distribution
 from pmc_ref._progress import progress_bar
 from pmc_ref._runs import as_names
 from pmc_ref._workers import Mapper, open_mapper
+from pmc_ref.chains import average
 from pmc_ref.errors import PMCError
 from pmc_ref.results import Estimate
 
@@ -72,7 +73,7 @@ def sample(
     vectorized : bool
         If false, `log_density` takes one point ``(p,)``.
     workers : int or callable
-        Processes, or a ``map``, that share the calls of a costly one-point density.
+        Processes, or a ``map``, that share the points of a costly density.
     progress : bool
         Whether to show progress on standard error.
 
@@ -102,7 +103,8 @@ def sample(
     with open_mapper(workers) as mapper, progress_bar("sampling", size, show=progress) as report:
         density = checked_density(log_density, vectorized=vectorized, mapper=mapper)
         raw = checked_density(log_density, vectorized=vectorized, mapper=mapper, check_values=False)
-        search = _envelope.Search(raw, g, rng)
+        # How long the search takes must not change the draws, so it has its own generator.
+        search = _envelope.Search(raw, g, np.random.default_rng(rng.integers(2**63)))
         p = search.pilot.shape[1]
         names = as_names(names, None, p)
 
@@ -202,14 +204,9 @@ class Sample:
         >>> print(result.estimate(lambda x: x[:, 0]).stderr.round(3))
         0.01
         """
-        n = len(self.draws)
-        if n < 2:
+        if len(self.draws) < 2:
             raise PMCError("too few draws: a standard error needs at least 2")
-        values = evaluate_h(h, self.draws)
-        stderr = values.std(axis=0, ddof=1) / np.sqrt(n)
-        if values.dtype == bool:  # an event that was never seen may only be rare
-            stderr = np.where(stderr == 0, 1.5 / n, stderr)[()]
-        return Estimate(values.mean(axis=0), stderr, "mean of draws", n, names=self.names)
+        return average(self.draws[np.newaxis], h, self.names, np.size, "mean of draws")
 
     def __repr__(self) -> str:
         size, p = self.draws.shape

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import signal
+from scipy import signal, stats
 
 from pmc_ref import MixingError, PMCError, diagnostics
 from pmc_ref.chains import Chains
@@ -113,3 +113,38 @@ def test_summary_reports_what_is_undefined(rng):
     assert list(table["problem"]) == ["", "is constant"]
     assert table.loc["a", "mean"] == pytest.approx(draws[..., 0].mean())
     assert np.isnan(table.loc["b", "rhat"])
+
+
+def test_estimate_refuses_an_h_that_has_not_mixed_though_the_coordinates_have(rng):
+    x = rng.normal(size=(4, 2000, 1))
+    chains = Chains(np.dstack([x, x * np.reshape([1, 1, -1, -1], (4, 1, 1))]))  # two crossed ridges
+    assert covers(chains.estimate(), 0)
+    with pytest.raises(MixingError, match=r"h\(x\)\[0, 1\] has not mixed"):
+        chains.estimate(lambda x: x[:, :, None] * x[:, None])
+
+
+def test_estimate_refuses_a_mean_that_does_not_exist(rng):
+    chains = Chains(rng.standard_cauchy((4, 5000, 1)))
+    with pytest.raises(MixingError, match="tails so heavy"):
+        chains.estimate(lambda x: x**2)
+    assert covers(chains.estimate(lambda x: x > 1), 0.25)
+
+
+@pytest.mark.parametrize(
+    ("h", "truth"),
+    [
+        (lambda x: x**4, 3),
+        (np.exp, np.exp(0.5)),
+        (lambda x: x > 3, stats.norm.sf(3)),
+        (lambda x: x + 1000 * (x > 2.5), 1000 * stats.norm.sf(2.5)),  # a light, far mode
+        (np.sign, 0),
+    ],
+)
+def test_estimate_answers_for_skewed_rare_and_discrete_h(rng, h, truth):
+    assert covers(Chains(autoregression(rng, (32, 5000, 1), 0.5)).estimate(h), truth)
+
+
+def test_rhat_of_a_long_array_needs_no_kept_table(rng):
+    az = pytest.importorskip("arviz")
+    draws = rng.normal(size=(2, 2**19 + 2, 1))
+    assert diagnostics.rhat(draws) == pytest.approx(az.rhat(draws[..., 0]), rel=1e-9)

@@ -1,0 +1,164 @@
+"""Speed against peers in the same run: ``python -m benchmarks.speed``.
+
+It needs the ``benchmarks`` extra. Each ratio is how many times faster pmc_ref is than the peer.
+"""
+
+import argparse
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+from benchmarks import speed_samplers
+from pmc_ref import diagnostics, gibbs, rejection, targets
+
+
+class Stopwatch:
+    def __init__(self, clock):
+        self.clock = clock
+
+    def __call__(self, function, *args, **kwargs):
+        """Return the seconds that a call takes, and its result."""
+        start = self.clock()
+        result = function(*args, **kwargs)
+        return self.clock() - start, result
+
+    def race(self, ours, peer, repeats=5):
+        """Return the median seconds of two jobs that take turns, after one untimed call each."""
+        times = [[self(job)[0] for job in (ours, peer)] for _ in range(repeats + 1)]
+        return np.median(times[1:], axis=0)
+
+
+def report(job, ours, peer_name, peer, ratio, goal=None):
+    verdict = "" if goal is None else f"goal {goal:.3g}: {'met' if ratio >= goal else 'MISSED'}"
+    print(f"{job:28}{ours:>14}  {peer_name:26}{peer:>14}{ratio:8.2f}x  {verdict}", flush=True)
+
+
+def report_times(job, peer_name, times, goal):
+    ours, peer = (f"{1000 * seconds:,.0f} ms" for seconds in times)
+    report(job, ours, peer_name, peer, times[1] / times[0], goal)
+
+
+def metropolis_rows(rng, timed):
+    for problem in speed_samplers.problems(rng):
+        ours, draws = speed_samplers.time_ours(problem, rng, timed)
+        emcee, move = speed_samplers.time_emcee(problem, rng, timed)
+        cold, warm = speed_samplers.time_blackjax(problem, draws, rng, timed)
+        for name, rate, goal in [
+            (f"emcee, {move}", emcee, problem.goal),
+            ("BlackJAX with compiling", cold, 2),
+            ("BlackJAX once compiled", warm, None),
+        ]:
+            rates = f"{ours:,.0f} ESS/s", name, f"{rate:,.0f} ESS/s"
+            report(f"metropolis {problem.name}", *rates, ours / rate, goal)
+
+
+def rejection_rows(rng, timed):
+    q, g, size = targets.quadratic(), targets.uniform([0, 0], [1, 1]), 1_000_000
+    times = timed.race(
+        lambda: rejection.sample(q.log_density, g, size, rng=rng, log_bound=np.log(3)),
+        lambda: rng.random((3 * size, 3)),  # three tries a draw, three uniforms a try
+        repeats=9,
+    )
+    report_times("rejection, 1e6 draws", "its uniforms alone", times, 1 / 3)
+
+
+def textbook_gibbs(size, rng):
+    """One chain, one number at a time, as tutorials write it."""
+    x, draws = [0.5, 0.5], np.empty((size, 2))
+    for i in range(size):
+        for j in (0, 1):
+            while True:
+                x[j] = rng.uniform()
+                if rng.uniform(0, 3) < 6 * ((x[0] - 0.5) ** 2 + (x[1] - 0.5) ** 2):
+                    break
+        draws[i] = x
+    return draws
+
+
+def gibbs_rows(rng, timed):
+    q, g, total = targets.quadratic(), targets.uniform(0, 1), 1_000_000
+    updates = [gibbs.by_rejection(q.log_density, j, g, log_bound=np.log(3)) for j in (0, 1)]
+    for chains, goal in ((32, None), (1000, None), (5000, 30)):
+        # Both run a part of the million draws where the time is simply proportional to it.
+        size = min(total // chains, 1000)
+        times = timed.race(
+            lambda n=chains, size=size: gibbs.sample(updates, [0.5, 0.5], size, rng=rng, chains=n),
+            lambda: textbook_gibbs(20_000, rng),
+            repeats=3,
+        )
+        times *= total / np.array([chains * size, 20_000])
+        report_times(f"gibbs 1e6 draws, {chains} chains", "the scalar loop", times, goal)
+
+
+def diagnostics_rows(rng, timed):
+    import arviz
+    from scipy import signal
+
+    draws = signal.lfilter([1], [1, -0.8], rng.normal(size=(64, 10_000, 10)), axis=1)
+    dataset = arviz.convert_to_dataset(draws)
+    times = timed.race(
+        lambda: (diagnostics.ess(draws), diagnostics.rhat(draws)),
+        lambda: (arviz.ess(dataset), arviz.rhat(dataset)),
+        repeats=1,
+    )
+    report_times("ess and rhat", "ArviZ", times, 2.5)
+
+
+def product_rows(rng, timed):
+    from statsmodels.regression.linear_model import OLS
+
+    from pmc_ref import product
+
+    samples = rng.normal(size=(1_000_000, 2, 10))
+    parts = {
+        "consensus": product.mean,
+        "discrepancy": product.anchored_differences,
+        "regressor": product.ols,
+    }
+
+    def peer():
+        design = np.column_stack([np.ones(len(samples)), samples[:, 1] - samples[:, 0]])
+        return OLS(samples.mean(axis=1), design).fit().params[0]
+
+    np.testing.assert_allclose(product.pmc(samples, None, **parts), peer(), atol=1e-10)
+    times = timed.race(lambda: product.pmc(samples, None, **parts), peer, repeats=3)
+    report_times("product.pmc, OLS", "statsmodels", times, 3)
+
+
+def startup_rows(rng, timed):
+    def python(*arguments):
+        return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+
+    for job, ours in [
+        ("import metropolis", python("-c", "from pmc_ref import metropolis")),
+        ("pmc-ref --help", python("-m", "pmc_ref", "--help")),
+    ]:
+        times = Stopwatch(time.perf_counter).race(ours, python("-c", "import scipy.stats"))
+        report_times(job, "import scipy.stats", times, 1)
+
+
+GROUPS = {
+    "metropolis": metropolis_rows,
+    "rejection": rejection_rows,
+    "gibbs": gibbs_rows,
+    "diagnostics": diagnostics_rows,
+    "product": product_rows,
+    "startup": startup_rows,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument("--seed", type=int, help="by default, a fresh one")
+    parser.add_argument("--cpu", action="store_true", help="count CPU time, on a busy machine")
+    args = parser.parse_args()
+    timed = Stopwatch(time.process_time if args.cpu else time.perf_counter)
+    for name in args.only:
+        GROUPS[name](np.random.default_rng(args.seed), timed)
+
+
+if __name__ == "__main__":
+    main()

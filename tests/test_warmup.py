@@ -1,0 +1,152 @@
+"""The default proposal, on targets that break naive tuning."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate, stats
+
+from pmc_ref import MixingError, _student, diagnostics, metropolis, targets, validate
+from tests.laws import chains_agree, mean_agrees, standard_normal
+from tests.tolerance import FALSE_ALARM, covers
+
+
+def autoregressive(scales, rho):
+    lags = abs(np.arange(len(scales)) - np.arange(len(scales))[:, None])
+    return rho**lags * np.outer(scales, scales)
+
+
+def sample_whitened(mean, root, initial, size, rng, **options):
+    """Sample N(mean, root root'), and check its first two moments in standard units."""
+    whitener = np.linalg.inv(root).T
+    chains = metropolis.sample(
+        lambda x: standard_normal((x - mean) @ whitener), initial, size, rng=rng, **options
+    )
+    assert covers(chains.estimate(lambda x: (x - mean) @ whitener), 0)
+    squares = chains.estimate(lambda x: ((x - mean) @ whitener) ** 2)
+    assert covers(squares, 1)
+    assert not covers(squares, 1.25)
+    return chains
+
+
+MODES = np.array([[-100.0, 0], [100, 0], [0, 300]])
+HARD = {
+    "banana": (targets.banana(), [0, 0]),
+    "mixture": (
+        targets.gaussian_mixture([0.02, 0.28, 0.7], MODES, [np.eye(2) * v for v in (1, 0.01, 9)]),
+        np.tile(MODES, (10, 1)),
+    ),
+    "student": (targets.from_scipy(stats.multivariate_t(np.zeros(3), df=3)), [1, 1, 1]),
+    "bounded": (targets.from_scipy(stats.beta([0.7, 2, 30], [3, 1, 2])), [0.5, 0.5, 0.5]),
+    "50-D": (targets.gaussian(0, autoregressive(np.geomspace(0.1, 10, 50), 0.5)), np.ones(50)),
+}
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_default_runs_pass_the_oracle(rng, name):
+    target, initial = HARD[name]
+    chains = metropolis.sample(target.log_density, initial, 1500, rng=rng)
+    validate.check_draws(chains, target, rng=rng).assert_passed()
+    if target.dim < 10:
+        assert validate.check_draws(1.3 * chains.draws, target, rng=rng).verdict == "fail"
+
+
+@settings(max_examples=8)
+@given(st.integers(1, 6), st.floats(0, 6), st.floats(0, 4), st.integers(0, 2**32))
+def test_any_gaussian_with_scales_far_apart_from_any_distance(p, spread, distance, seed):
+    rng = np.random.default_rng(seed)
+    rotation = np.linalg.qr(rng.normal(size=(p, p)))[0]
+    root, mean = rotation * np.logspace(-spread / 2, spread / 2, p), rng.normal(size=p)
+    chains = sample_whitened(mean, root, mean + 10**distance, 600, rng)
+    assert diagnostics.ess(chains).min() > 0.15 * 32 * 600
+
+
+def test_warm_up_is_longer_from_a_far_start_and_with_scales_a_million_apart(rng):
+    root = np.linalg.cholesky(autoregressive(np.geomspace(1e-3, 1e3, 8), 0.9))
+    easy = sample_whitened(0, np.eye(8), np.zeros(8), 600, rng)
+    hard = sample_whitened(0, root, np.full(8, 1e4), 600, rng)
+    assert 2 * easy.warmup < hard.warmup
+
+
+def test_one_chain_is_tuned_as_well_as_many(rng):
+    root = np.linalg.cholesky(autoregressive(np.geomspace(0.1, 10, 10), 0.9))
+    chains = sample_whitened(0, root, np.ones(10), 8000, rng, chains=1)
+    assert chains.draws.shape == (1, 8000, 10)
+    assert diagnostics.ess(chains).min() > 0.15 * 8000
+
+
+@pytest.mark.parametrize("weight", [0.5, 0.01])
+def test_a_mode_that_one_chain_of_64_starts_in_gets_its_weight(rng, weight):
+    means = np.outer([0, 10], np.ones(5))
+    target = targets.gaussian_mixture([1 - weight, weight], means, [np.eye(5)] * 2)
+    chains = metropolis.sample(target.log_density, means[1 * (np.arange(64) == 7)], 1500, rng=rng)
+    estimate = chains.estimate(lambda x: x[:, 0] > 5)
+    assert covers(estimate, weight)
+    assert not covers(estimate, 0)
+
+
+def test_chains_reach_the_neck_of_a_funnel(rng):
+    chains = metropolis.sample(targets.funnel(3).log_density, [0, 0, 0], 2000, rng=rng, chains=100)
+    assert chains_agree(chains, lambda x: np.c_[x[:, 0], x[:, 0] < -3], [0, stats.norm.cdf(-1)])
+    assert chains.draws[..., 0].min() < -7
+
+
+def test_a_short_run_on_a_deep_funnel_is_refused(rng):
+    chains = metropolis.sample(targets.funnel(10).log_density, np.zeros(10), 1000, rng=rng)
+    with pytest.raises(MixingError):
+        chains.estimate(lambda x: x[:, 0])
+
+
+@pytest.mark.parametrize(
+    "log_density",
+    [
+        lambda x: np.log(((x - 0.5) ** 2).sum(axis=1)),  # the quadratic density with no support
+        lambda x: -(x.sum(axis=1) ** 2),  # only a sum is identified
+        lambda x: -np.logaddexp(0, x[:, 0]) - x[:, 1] ** 2,  # separated data under a flat prior
+        lambda x: -np.log1p(abs(x[:, 0])) - x[:, 1] ** 2,
+    ],
+)
+def test_an_improper_target_is_refused(rng, log_density):
+    with pytest.raises(MixingError):
+        metropolis.sample(log_density, [0.2, 0.2], 500, rng=rng).estimate()
+
+
+def test_a_discrete_target_asks_for_a_proposal(rng):
+    with pytest.raises(MixingError, match="pass a proposal"):
+        metropolis.sample(targets.from_scipy(stats.poisson(3)).log_density, [2], 10, rng=rng)
+
+
+@pytest.mark.parametrize("warmup", [0, 7, 20, 33, 300])
+def test_a_given_length_is_kept_to(rng, warmup):
+    sizes = []
+
+    def log_density(x):
+        sizes.append(len(x))
+        return standard_normal(x)
+
+    start = rng.normal(size=(3000, 2))
+    chains = metropolis.sample(log_density, start, 30, rng=rng, warmup=warmup)
+    assert chains.warmup == warmup == sizes.count(len(start)) - 31
+    assert mean_agrees(chains.draws[:, -1] ** 2, 1)
+
+
+def test_fitted_mixtures_have_scipys_density_and_law(rng):
+    x = np.r_[rng.normal(size=(300, 2)), rng.normal(8, [1, 3], size=(700, 2))]
+    fit = _student.fit(x, np.array([[2, 0], [1, 1]]), 2, 1000)
+    parts = [
+        stats.multivariate_t(mean, root @ root.T, fit.df)
+        for mean, root in zip(fit.means, fit.roots, strict=True)
+    ]
+    assert fit.log_density(x) == pytest.approx(np.log(fit.weights @ [t.pdf(x) for t in parts]))
+    margins = [stats.t(fit.df, t.loc[1], np.sqrt(t.shape[1, 1])) for t in parts]
+    y = fit.sample(20_000, rng=rng)[:, 1]
+    assert stats.kstest(y, lambda v: fit.weights @ [m.cdf(v) for m in margins]).pvalue > FALSE_ALARM
+
+
+def test_a_warped_fit_draws_from_its_density(rng):
+    fit = _student.fit_warped(rng.gamma(2, size=(1000, 1)), 1000, 10)
+    grid = np.linspace(-5, 100, 200_001)
+    cdf = integrate.cumulative_trapezoid(np.exp(fit.log_density(grid[:, None])), grid, initial=0)
+    assert cdf[-1] == pytest.approx(1, abs=1e-3)
+    y = fit.sample(20_000, rng=rng)[:, 0]
+    assert stats.kstest(y, lambda v: np.interp(v, grid, cdf)).pvalue > FALSE_ALARM
