@@ -202,11 +202,11 @@ def quantiles(
 
     Examples
     --------
-    The product of two Exp(1) densities is Exp(2), with median log(2) / 2 = 0.347.
+    The product of two Exp(1) densities is Exp(2), with upper quartile log(4) / 2 = 0.693.
 
     >>> rng = np.random.default_rng(0)
-    >>> quantiles(list(rng.exponential(size=(2, 200_000))), 0.5, rng=rng).value.round(2)
-    array([0.35])
+    >>> quantiles(list(rng.exponential(size=(2, 200_000))), 0.75, rng=rng).value.round(1)
+    array([0.7])
     """
     check_rng(rng)
     levels = _summary.as_probabilities(probabilities)

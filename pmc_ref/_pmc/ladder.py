@@ -71,7 +71,7 @@ def fit_rungs(
             y = np.ascontiguousarray(responses.T)
             rates = rates or [_kernel_rate(terms[1], rung.keep) for rung in rungs]
             fits = [
-                _fit(terms[: rung.terms], y, np.exp(-rate * (terms[1] - terms[1].min())))
+                _fit(terms[: rung.terms], y, _kernel(terms[1], rate))
                 for rung, rate in zip(rungs, rates, strict=True)
             ]
             values, variances, influence = (np.array(part) for part in zip(*fits, strict=True))
@@ -91,17 +91,25 @@ def fit_rungs(
 
 def _fit(terms: Array, y: Array, kernel: Array) -> tuple[Array, Array, Array]:
     """Regress `y` on `terms`; return its value at zero, residual variance and tuples' influence."""
-    kernel = kernel / kernel.sum()
     value, weights = y @ kernel, kernel
     residuals = y - value[:, np.newaxis]
     if len(terms):
         centre = terms @ kernel
         x = terms - centre[:, np.newaxis]
-        projection = pseudo_inverse((x * kernel) @ x.T) @ (x * kernel)
-        slopes = residuals @ projection.T
-        value, weights = value - slopes @ centre, kernel - centre @ projection
+        weighted = x * kernel
+        inverse = pseudo_inverse(weighted @ x.T)
+        slopes = residuals @ weighted.T @ inverse
+        value, weights = value - slopes @ centre, kernel - centre @ inverse @ weighted
         residuals -= np.dot(slopes, x)
     return value, residuals**2 @ kernel, residuals * weights
+
+
+def _kernel(squares: Array, rate: float) -> Array:
+    """Return weights that sum to one, in proportion to exp(-rate |D|²)."""
+    if not rate:
+        return np.full(len(squares), 1 / len(squares))
+    kernel = np.exp(np.maximum(rate * (squares.min() - squares), -200))
+    return np.asarray(kernel / kernel.sum())
 
 
 def _kernel_rate(squares: Array, keep: float) -> float:
@@ -109,7 +117,7 @@ def _kernel_rate(squares: Array, keep: float) -> float:
     if keep == 1:
         return 0.0
     excess = squares[:1000] - squares[:1000].min()
-    rates = np.geomspace(1e-2, 1e4, 60) / (np.median(excess) or 1)
+    rates = np.geomspace(1e-2, 1e4, 30) / (np.median(excess) or 1)
     kernels = np.exp(-np.minimum(np.outer(rates, excess), 50))
     kept = kernels.mean(axis=1) ** 2 / (kernels**2).mean(axis=1)
     return float(np.interp(-keep, -kept, rates))

@@ -64,6 +64,7 @@ class Grid:
         unit = linalg.solve_triangular(root, np.eye(len(free)), lower=True) if free else root
         self.rng = rng
         self.orders = [rng.permutation(len(x)) for x in points]
+        self.room = 1 << max(map(len, points)).bit_length()
         self.whitened, self.labels = [], []
         # A cell's name is a random 64-bit hash of its integer coordinates.
         self.hash = rng.integers(2**62, size=len(free)) * 2 + 1
@@ -79,9 +80,10 @@ class Grid:
         for z, label, order in zip(self.whitened, self.labels, self.orders, strict=True):
             corner = np.floor(np.clip(z / width + shift[:, np.newaxis], -1e18, 1e18))
             key = np.einsum("j,jn->n", self.hash, corner.astype(np.int64)) + label
-            by_cell = np.argsort(key)
-            members.append(order[by_cell])
-            keys.append(key[by_cell])
+            # With the row number in its low bits, a plain sort does the work of a slower argsort.
+            packed = np.sort((key & -self.room) | np.arange(len(order)))
+            members.append(order[packed & (self.room - 1)])
+            keys.append(packed & -self.room)
         names = keys[0][np.r_[True, keys[0][1:] != keys[0][:-1]]]
         starts = np.array([np.searchsorted(key, names) for key in keys])
         counts = np.array([np.searchsorted(key, names, "right") for key in keys]) - starts
@@ -100,13 +102,13 @@ class Grid:
             return 0.0 if self.cells(0.0, np.zeros(0)).sparsity < np.inf else None
         width, found = WIDEST_CELL, None
         for _ in range(30):
-            room = np.clip(3 * width, 0.1, 1.2) / self.cells(width, self.rng.random(dim)).sparsity
-            if room < 1:
+            slack = np.clip(3 * width, 0.1, 1.2) / self.cells(width, self.rng.random(dim)).sparsity
+            if slack < 1:
                 return found and np.sqrt(found * width)
             found = width
-            if room < 1.5 or width < 1e-9:
+            if slack < 1.5 or width < 1e-9:
                 break
-            width /= max(room ** (0.7 / (dim + (width > 1 / 30))), 1.1)
+            width /= max(slack ** (0.7 / (dim + (width > 1 / 30))), 1.1)
         return found
 
     def pairings(self, width: float, count: int, gap: float) -> Iterator[Rows]:
