@@ -19,7 +19,7 @@ class Average(NamedTuple):
     mean: Array
     variance: Array  # of the mean
     freedom: Array  # the degrees of freedom of that variance
-    slack: Array  # for what the chains may remember of their starts
+    slack: Array  # for errors that the variance cannot show
 
 
 def why_unmixed(layout: Layout, chains: Array, pilot: Array) -> str | None:
@@ -96,11 +96,23 @@ def _average(statistics: Statistics, chains: Array) -> Average:
     time = np.maximum(time, slowest[statistics.quantities])
     variance = np.maximum(spread, statistics.sd**2) * time / total
     variance += (statistics.widths * time / total) ** 2
-    return Average(mean, variance, freedom, statistics.sd * time / n)
+    # Chains remember their starts. And where they linger at their edges, they may have missed
+    # longer excursions still, as a random walk does in a heavy tail.
+    lingering = np.array([_longest_stay(x) for x in chains])[statistics.quantities]
+    slack = statistics.sd * time / n + 6 * statistics.widths * lingering / total
+    return Average(mean, variance, freedom, slack)
+
+
+def _longest_stay(x: Array) -> int:
+    """Return the longest run of draws among the lowest or highest 5% of ``(chains, draws)``."""
+    low, high = np.quantile(x, [0.05, 0.95])
+    edges = [edge for edge in (x <= low, x >= high) if edge.mean() < 0.25]
+    breaks = [np.flatnonzero(~np.pad(edge, [(0, 0), (1, 1)])) for edge in edges]
+    return max((int(np.diff(places).max()) - 1 for places in breaks), default=0)
 
 
 def _block_means(statistics: Statistics, chains: Array) -> tuple[Array, Array]:
-    """Return means ``(statistics, groups of chains, blocks of time)``, and single draws' variance."""
+    """Return means ``(statistics, groups of chains, periods)``, and the draws' variance."""
     _, count, n = chains.shape
     groups = min(count, 64)
     periods = min(n, max(2048 // groups, 32))
@@ -122,7 +134,7 @@ def _block_means(statistics: Statistics, chains: Array) -> tuple[Array, Array]:
 
 
 def _variance_of_mean(x: Array) -> tuple[float, float]:
-    """Return the variance of the mean of series ``(groups, periods)``, and its degrees of freedom."""
+    """Return the variance of the mean of ``(groups, periods)``, and its degrees of freedom."""
     squares = (x - x.mean()) ** 2
     if squares.max() < 1e-14:
         return 0.0, 1.0

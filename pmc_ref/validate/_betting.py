@@ -16,7 +16,7 @@ from scipy import special
 
 from pmc_ref._checks import Array
 
-_ORDERS = np.arange(1, 7)
+_ORDERS = np.arange(1, 9)
 _BOLDEST = 0.95
 #: Most wealth goes on the stake that suits the planned size. Bolder ones win early on gross errors.
 _MULTIPLES = np.array([1, 2.5, 8, 40, -1, -2.5, -8, -40])
@@ -40,10 +40,10 @@ class Bets:
     def add(self, payoffs: NDArray[Any], planned: float) -> None:
         """Bet on payoffs ``(statistics, n)`` in [-1, 1], of which about `planned` come in all."""
         stakes = np.clip(np.outer(self._stake(planned), _MULTIPLES), -_BOLDEST, _BOLDEST)
-        # log(1 + x) is at least its Taylor series to x^5, less x^6 times the remainder's largest
-        # share, which it takes at the worst loss. So six sums give the wealth, never overstated.
+        # log(1 + x) is at least its Taylor series to x^7, less x^8 times the remainder's largest
+        # share, which it takes at the worst loss. So eight sums give the wealth, never overstated.
         series = -((-stakes[..., np.newaxis]) ** _ORDERS) / _ORDERS
-        series[..., -1] *= special.hyp2f1(1, 6, 7, np.abs(stakes))
+        series[..., -1] *= special.hyp2f1(1, 8, 9, np.abs(stakes))
         sums, power = np.empty((len(payoffs), len(_ORDERS))), payoffs.copy()
         for order in range(len(_ORDERS)):
             sums[:, order] = power.sum(axis=1)

@@ -24,7 +24,7 @@ from pmc_ref.validate._trial import affordable, run_chains
 CAUSES = (
     "a missing Hastings term or Jacobian, rejections that are not recorded, proposals redrawn or "
     "clipped at a boundary, an update that reads stale values, a wrong conditional or envelope, or "
-    "random numbers shared between rows"
+    "random numbers shared between rows (a step for one point needs vectorized=False)"
 )
 
 
@@ -63,7 +63,7 @@ def check_kernel(
         The largest probability that a right kernel fails.
     budget : int, optional
         The most single-chain steps to spend. The default falls with the dimension, from about a
-        million for p = 1 to 200,000 for p = 50; with ``vectorized=False`` it is 50,000.
+        million for p = 1 to 160,000 for p = 50; with ``vectorized=False`` it is 50,000.
     tolerance : float, optional
         The largest error that a pass may leave unseen, in standard deviations. The default is 1.
     statistics : callable, or list or mapping of callables, optional
@@ -181,7 +181,9 @@ def plan(budget: int | None, layout: Layout, vectorized: bool) -> tuple[int, tup
     if budget is None and vectorized:  # a cheap step costs less than measuring its result
         budget, shortest = 5 * affordable(layout), 4
     budget = as_count(50_000 if budget is None else budget, "budget")
-    return budget, (shortest, max(min(budget // 1000, 64), shortest))
+    # Given its data a parameter stays where it is, and no longer chain would make it forget.
+    longest = min(budget // 1000, 8 if layout.fixed else 64)
+    return budget, (shortest, max(longest, shortest))
 
 
 def take_step(

@@ -1,6 +1,5 @@
 """Does a transition leave the posterior of the user's own model invariant?"""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from pmc_ref._checks import Array, as_array
 from pmc_ref.errors import PMCError
 from pmc_ref.validate._kernel import CAUSES, plan, take_step
+from pmc_ref.validate._predictor import fit_predictor
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._subject import (
     PILOT,
@@ -91,7 +91,7 @@ def check_posterior(
     judge = Judge(alpha, tolerance, "steps", causes)
     functions = named_functions(statistics)
     theta, data = _draw(prior, simulate, PILOT, rng)
-    p, predict = theta.shape[1], _fit_predictor(theta, data)
+    p, predict = theta.shape[1], fit_predictor(theta, data)
 
     def extras(theta: Array, data: NDArray[Any]) -> dict[str, Array]:
         def with_data(function: Function) -> Function:  # a row is repeated where n = p
@@ -137,39 +137,3 @@ def _draw(
             "array (n, ...), with a data set for each row"
         )
     return theta, np.asarray(simulated)
-
-
-def _fit_predictor(theta: Array, data: NDArray[Any]) -> Callable[[NDArray[Any]], Array]:
-    """Regress each parameter on features of the data. A poor fit costs only power."""
-    first = _flat(data)[:, :200]
-    centre = np.median(first, axis=0)
-    unit = np.median(np.abs(first - centre), axis=0)
-    unit = np.where(unit > 0, unit, 1)
-
-    def features(data: NDArray[Any]) -> Array:
-        y = _flat(data)
-        summaries = [y.mean(axis=1), y.std(axis=1), y.min(axis=1), y.max(axis=1)]
-        standard = (y[:, :200] - centre) / unit
-        soft = standard / (1 + np.abs(standard) / 3)
-        logs = [np.log(summaries[1] + 1e-9 * unit.min()), np.arcsinh(summaries[0] / unit.min())]
-        return np.column_stack([np.ones(len(y)), standard, soft, soft**2, *summaries, *logs])
-
-    x = features(data)
-    # Reweighting towards least absolute deviations keeps heavy tails from ruining the fit.
-    weights = 1 / (1 + np.abs(x / (np.abs(x).mean(axis=0) + 1e-300)).mean(axis=1))[:, np.newaxis]
-    coefficients = np.zeros((x.shape[1], theta.shape[1]))
-    for _ in range(3):
-        scale = np.sqrt(np.square(x * weights).sum(axis=0)) + 1e-300
-        design = x * weights / scale
-        gram = design.T @ design + 1e-10 * np.eye(len(scale))
-        coefficients = np.linalg.solve(gram, design.T @ (theta * weights)) / scale[:, np.newaxis]
-        misfit = np.abs(theta - x @ coefficients)
-        relative = (misfit / (np.median(misfit, axis=0) + 1e-300)).mean(axis=1, keepdims=True)
-        weights = 1 / np.maximum(relative / 3, 1)
-    return lambda data: features(data) @ coefficients
-
-
-def _flat(data: NDArray[Any]) -> Array:
-    """Return data sets as rows of moderate numbers, with 0 for missing values."""
-    rows = data.reshape(len(data), -1).astype(float)
-    return np.clip(np.where(np.isnan(rows), 0, rows), -1e50, 1e50)

@@ -159,7 +159,9 @@ class Judge:
 
     def fail(self, evidence: list[Evidence], size: int, detail: str = "") -> Report:
         """Fail on the strongest statistic."""
-        worst = max(evidence, key=lambda item: item.strength)
+        worst, *others = sorted(evidence, key=lambda item: -item.strength)[:3]
+        if also := "; ".join(item.name for item in others if item.strength > 0.5):
+            detail += f" Also suspect: {also}."
         reason = f"{worst}, after {size:,} {self.unit}.{detail} Usual causes: {self.causes}."
         return self.report("fail", reason, size, evidence)
 
@@ -174,11 +176,11 @@ class Judge:
         unseen = f"one of up to {resolution:.2g} standard deviations could have gone unseen"
         if resolution <= limit:
             return self.report("pass", f"{reason}; {unseen}.", size, evidence, resolution)
-        if math.isfinite(resolution):
+        if resolution < 100:
             # Errors shrink as the root of the size; half as much again allows for their noise.
             needed = float(f"{1.5 * size * (resolution / limit) ** 2:.2g}")
             advice = f"A resolution of {limit:g} needs about {needed:,.0f} {self.unit}."
             reason += f", but {unseen} in the {name}. {advice}"
         else:
-            reason += f", but they say nothing about the {name}."
+            reason += f", but they say next to nothing about the {name}."
         return self.report("inconclusive", reason, size, evidence, resolution)

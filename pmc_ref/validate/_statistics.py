@@ -104,7 +104,7 @@ class Statistics:
         return f" Its 5%, 50% and 95% quantiles were {seen}, and should be about {right}."
 
     def coarsest(self, unseen: Array) -> tuple[float, str]:
-        """Return the largest of the core statistics' errors in standard deviations, and its name."""
+        """Return the largest error of a core statistic in standard deviations, and its name."""
         if not self.core.any():
             return np.inf, "target, which is all but constant"
         core = np.flatnonzero(self.core)
@@ -183,7 +183,7 @@ class Statistics:
             products("dependence of the spread of {} on {}", both_ways, 2, 1),
             products("dependence between the spreads of {} and {}", pairs, 2, 2)._replace(width=2),
         ]
-        # A row of the precision matrix gives a coordinate's residual from its regression on the rest.
+        # A row of the precision matrix gives a coordinate's residual, given the rest.
         covariance = np.atleast_2d(np.cov(pilot.z[:p]))
         precision = np.linalg.inv(covariance + 1e-4 * np.eye(p))
         tied = np.flatnonzero(np.diag(precision) * np.diag(covariance) > 1.3)

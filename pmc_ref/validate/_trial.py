@@ -30,12 +30,12 @@ Run: TypeAlias = Callable[[int, int], tuple[Array, Array]]
 
 def affordable(layout: Layout) -> int:
     """Return how many states can be measured in a fraction of a second."""
-    return max(2_000_000 // (len(layout.names) + layout.baggage + 4), PILOT)
+    return max(1_800_000 // (len(layout.names) + layout.baggage + 6), PILOT)
 
 
 def references_each(layout: Layout, planned: float) -> int:
     """Return how many exact draws to set against each of `planned` states."""
-    return int(np.clip(affordable(layout) / planned, 1, 24))
+    return int(np.clip(affordable(layout) / planned, 1, 48))
 
 
 class Trial:
@@ -58,6 +58,19 @@ class Trial:
         self.exact_sum += baseline.sum(axis=1)
         self.states = np.hstack([states, self.states])[:, :PILOT]
 
+    def add_chains(
+        self, starts: Array, ends: Array, exact: Single, beta: Array, planned: float
+    ) -> Array:
+        """Bet on chains, and return each statistic's regression slope of end on start."""
+        statistics, n = self.statistics, starts.shape[1]
+        before, after = statistics(starts), statistics(ends)
+        change, variance = after - before, statistics.sd**2 + 1e-12
+        reached = np.einsum("jn,jn->j", change, change) / (2 * variance)
+        baseline = exact + beta.astype(np.float32)[:, np.newaxis] * (before - exact)
+        self.add(ends, after, baseline, reached, planned)
+        pull = np.einsum("jn,jn->j", change, before) - statistics.expected * change.sum(axis=1)
+        return np.asarray(1 + pull / (n * variance))
+
     def evidence(self) -> list[Evidence]:
         """Describe every statistic."""
         bets, widths = self.bets, self.statistics.widths
@@ -73,53 +86,57 @@ class Trial:
             return judge.fail(self.evidence(), size, detail)
         # A chain shows only the share of a long-run error that it has had the time to reach.
         with np.errstate(divide="ignore"):
-            unseen = (np.abs(bets.mean) + bets.margin) * bets.count / self.reached
+            unseen = (np.abs(bets.mean) + bets.margin) / np.minimum(self.reached / bets.count, 1)
         return judge.accept(self.evidence(), size, *statistics.coarsest(unseen * statistics.widths))
 
 
 def run_chains(
     layout: Layout, exact: Exact, run: Run, judge: Judge, budget: int, lengths: tuple[int, int]
 ) -> Report:
-    """Run stages of new chains, until the bets are won or `budget` steps are spent."""
+    """Run stages of new chains, until the bets are won or `budget` steps are spent.
+
+    After the first few stages, the chains' lengths stay between the two `lengths`.
+    """
     pilot = exact(PILOT)
     # In many dimensions, a first round also scouts for where the second should look.
     scouting = layout.dim > FEW and budget >= 1000
     rounds = [(budget // 8, 0.1), (budget, 0.9)] if scouting else [(budget, 1.0)]
-    spent, length, stages = 0, lengths[0], count()
+    spent, length, stages = 0, 1, count()
     scouted: list[Array] = []
     moved = np.zeros(len(layout.names), dtype=bool)
     for limit, share in rounds:
         earlier = (np.hstack(scouted[::2]), np.hstack(scouted[1::2])) if scouted else None
         statistics = Statistics(layout, pilot, earlier)
         trial, allowance = Trial(statistics, share * judge.alpha), limit - spent
-        memory = np.full(len(statistics.names), 0.5)  # the correlation of start and end
-        while spent < limit and not trial.bets.won:
+        memory = np.full(len(statistics.names), 0.5)  # the slope of the end on the start
+        while spent < limit:
             # Varying a longer length keeps a periodic kernel from looking still.
             steps = min(length + (length > 2) * (next(stages) % 2), limit - spent)
-            planned = allowance / steps
-            m = references_each(layout, budget / steps)
-            n = int(min(trial.bets.count + 24, planned / 12 + 24, statistics.batch / m + 24))
+            planned, done = allowance / steps, trial.bets.count
+            m = references_each(layout, min(budget / steps, 40 * done + 1))
+            n = int(min(done / 2, planned / 16, statistics.batch / m)) + 16
             n = min(n, (limit - spent) // steps)
             spent += n * steps
             try:
                 starts, ends = run(n, steps)
             except Impossible as error:
                 return judge.impossible(error, spent)
-            before, after = statistics(starts), statistics(ends)
-            beta = ((m * memory + 1) / (m + 1)).astype(np.float32)[:, np.newaxis]
-            baseline = beta * before + (1 - beta) * statistics.means(exact(m * n), m)
-            change = np.square(after - before).sum(axis=1) / (2 * statistics.sd**2 + 1e-12)
-            trial.add(ends, after, baseline, np.minimum(change, n), planned)
+            beta = (m * memory + 1) / (m + 1)
+            slope = trial.add_chains(starts, ends, statistics.means(exact(m * n), m), beta, planned)
+            if trial.bets.won:
+                return trial.conclude(judge, spent)
 
             moved |= (starts != ends).any(axis=1)
-            scouted += [starts, ends] if limit < budget else []
-            memory = (np.maximum(n - change, 0) + 32 * memory) / (n + 32)
-            longer = _next_length(length, memory[statistics.core], lengths)
-            memory, length = memory ** (longer / length), longer
-        if trial.bets.won:
-            return trial.conclude(judge, spent)
+            if limit < budget and done < affordable(layout):
+                scouted += [starts, ends]
+            memory += (np.clip(slope, 0, 1) - memory) * n / (n + min(done + 8, 200))
+            shortest = min(lengths[0], 1 + 40 * spent // budget)
+            wanted = int(np.clip(length * _stretch(memory[statistics.core]), shortest, lengths[1]))
+            memory, length = memory ** (wanted / length), wanted
+
     varies = np.isin(np.arange(layout.core), statistics.quantities[statistics.core])
-    if (still := np.flatnonzero(varies & ~moved[: layout.core])).size:
+    still = np.flatnonzero(varies & ~moved[: layout.core])
+    if still.size and trial.bets.count >= 100:
         reason = (
             f"{layout.names[still[0]]} never moved in {spent:,} {judge.unit}. Standing still "
             "leaves every target invariant, so test a step that updates everything."
@@ -128,7 +145,7 @@ def run_chains(
     return trial.conclude(judge, spent)
 
 
-def _next_length(length: int, memory: Array, lengths: tuple[int, int]) -> int:
-    """Aim for chains that keep a correlation of 0.6 with their start: longer ones waste steps."""
-    typical = np.clip(np.median(memory), 0.01, 0.99) if memory.size else 0.01
-    return int(np.clip(length * min(np.log(0.6) / np.log(typical), 3) + 0.25, *lengths))
+def _stretch(memory: Array) -> float:
+    """Return the factor on the length that leaves a memory of about 1/2. Less wastes steps."""
+    typical = np.clip(np.quantile(memory, 0.3), 0.01, 0.99) if memory.size else 0.01
+    return float(min(np.log(0.5) / np.log(typical), 3))

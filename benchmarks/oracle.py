@@ -1,0 +1,216 @@
+"""Measure the oracle: ``python -m benchmarks.oracle faults|alarms|power|time``.
+
+faults  its verdict on every wrong sampler of the gallery, at the default settings
+alarms  its verdicts on right kernels and right draws
+power   the steps that it needs for 80% power, beside a two-sample Kolmogorov-Smirnov test
+time    the CPU time of a default check of a cheap kernel
+"""
+
+import argparse
+import re
+import time
+from collections import Counter
+from functools import partial
+
+import numpy as np
+from scipy import signal, special, stats
+
+from pmc_ref import targets, validate
+from pmc_ref.validate.gallery import CLASSIC, FAULTS
+
+POWER_ALPHA = 1e-5
+MOST_STEPS = 3_000_000
+
+
+def walk(target, scale):
+    """Return a random-walk Metropolis step."""
+
+    def step(x, rng):
+        y = x + scale * rng.normal(size=x.shape)
+        ratio = target.log_density(y) - target.log_density(x)
+        return np.where((-rng.exponential(size=len(x)) < ratio)[:, None], y, x)
+
+    return step
+
+
+def standard_normal(p):
+    return targets.gaussian(np.zeros(p), np.eye(p))
+
+
+def faults(args, rng):
+    for name, fault in FAULTS.items():
+        if re.search(args.only, name):
+            reports = [fault.check(rng=rng) for _ in range(args.runs or 10)]
+            verdicts = dict(Counter(report.verdict for report in reports))
+            size = np.median([report.size for report in reports])
+            print(f"{name:24}{fault.kind:13}{verdicts!s:22}median size {size:>9,.0f}", flush=True)
+
+
+def right_cases():
+    """Return ``{name: (check, mixes well)}``, where a check takes ``rng`` and ``alpha``."""
+    normal, cauchy = standard_normal(1), targets.from_scipy(stats.cauchy())
+    clock, poisson = targets.from_scipy(stats.randint(0, 12)), stats.poisson(2)
+    banana = targets.banana()
+
+    def kernel(step, target):
+        return partial(validate.check_kernel, step, target)
+
+    def draws(sample, target, **options):
+        return lambda rng, alpha: validate.check_draws(
+            sample(rng), target, rng=rng, alpha=alpha, **options
+        )
+
+    def autoregression(rho, shape):
+        def sample(rng):
+            noise = rng.normal(size=shape)
+            noise[:, 1:] *= np.sqrt(1 - rho**2)
+            return signal.lfilter([1], [1, -rho], noise, axis=1)
+
+        return sample
+
+    def chains(step, target, count, size):
+        def sample(rng):
+            states = [target.sample(count, rng=rng)]
+            for _ in range(size):
+                states.append(step(states[-1], rng))
+            return np.stack(states, axis=1)
+
+        return draws(sample, target)
+
+    def right(name):
+        return partial(FAULTS[name].check, wrong=False)
+
+    def forwards(x, rng):
+        return (x + rng.integers(0, 3, size=x.shape)) % 12
+
+    def counts(rng):
+        return rng.poisson(2, 3000)
+
+    def reference(rng, alpha):
+        first, second = (autoregression(0.7, (4, 2000, 2))(rng) for _ in range(2))
+        return validate.check_draws(first, second, rng=rng, alpha=alpha)
+
+    iid = {"independent": True}
+    return {
+        "kernel: Metropolis": (kernel(walk(normal, 2.4), normal), True),
+        "kernel: Metropolis, tiny steps": (kernel(walk(normal, 0.02), normal), False),
+        "kernel: Metropolis, banana": (kernel(walk(banana, 2), banana), False),
+        "kernel: Cauchy": (right("growing_steps"), False),
+        "kernel: fixed-order Gibbs": (right("stale_gibbs"), True),
+        "kernel: one-way walk on 12 states": (kernel(forwards, clock), True),
+        "kernel: Ising ring": (right("open_ring"), True),
+        "kernel: 50 dimensions": (right("one_of_fifty"), True),
+        "posterior: conjugate": (right("last_row_lost"), True),
+        "independent: 300 normal": (draws(lambda r: r.normal(size=300), normal, **iid), True),
+        "independent: Poisson": (draws(counts, poisson, **iid), True),
+        "independent: Cauchy": (draws(lambda r: r.standard_cauchy(5000), cauchy, **iid), True),
+        "independent: 20 dimensions": (
+            draws(lambda r: r.normal(size=(3000, 20)), standard_normal(20), **iid),
+            True,
+        ),
+        "chains: correlation 0.5": (draws(autoregression(0.5, (4, 1000, 1)), normal), True),
+        "chains: correlation 0.99": (draws(autoregression(0.99, (4, 10_000, 1)), normal), False),
+        "chains: 10 dimensions": (
+            draws(autoregression(0.8, (8, 1000, 10)), standard_normal(10)),
+            True,
+        ),
+        "chains: one-way walk on 12 states": (chains(forwards, clock, 8, 1000), True),
+        "chains: Metropolis": (chains(walk(normal, 2.4), normal, 16, 500), True),
+        "chains: Metropolis, Cauchy": (chains(walk(cauchy, 4), cauchy, 16, 2000), False),
+        "chains: against reference chains": (reference, True),
+    }
+
+
+def alarms(args, rng):
+    cases = {k: case for k, case in right_cases().items() if re.search(args.only, k)}
+    everything, mixing = Counter(), Counter()
+    for name, (check, mixes_well) in cases.items():
+        runs = range(args.runs or 50)
+        verdicts = Counter(check(rng=rng, alpha=args.alpha).verdict for _ in runs)
+        everything += verdicts
+        mixing += verdicts if mixes_well else Counter()
+        print(f"{name:36}{dict(verdicts)}", flush=True)
+    print(f"false alarms at alpha {args.alpha:g}: {everything['fail']} of {everything.total()}")
+    print(f"well-mixing runs that pass: {mixing['pass']} of {mixing.total()}")
+
+
+def kolmogorov_smirnov(fault, length, rng, budget):
+    """Gandy and Scott's test: end states against as many exact draws, with Bonferroni's rule."""
+    n, target = max(budget // length, 1), fault.target
+    x, y = target.sample(n, rng=rng), target.sample(n, rng=rng)
+    for _ in range(length):
+        x = fault.wrong(x, rng)
+    distance = 0
+    for a, b in zip(*(np.sort([*z.T, target.log_density(z)]) for z in (x, y)), strict=True):
+        both = np.concatenate([a, b])
+        gaps = np.searchsorted(a, both, "right") - np.searchsorted(b, both, "right")
+        distance = max(distance, np.abs(gaps).max() / n)
+    return special.kolmogorov(distance * np.sqrt(n / 2)) * (target.dim + 1) <= POWER_ALPHA
+
+
+def betting(fault, rng, budget):
+    return fault.check(rng=rng, alpha=POWER_ALPHA, budget=budget).verdict == "fail"
+
+
+def steps_for_power(detects, runs, start=100):
+    """Find the budget with 80% power by Robbins and Monro's search, after doubling up to it."""
+    budget = start
+    while not detects(budget):
+        if (budget := 2 * budget) > MOST_STEPS:
+            return MOST_STEPS
+    path = [np.log(budget)]
+    for run in range(runs):
+        shortfall = 0.8 - detects(int(np.exp(path[-1])))
+        path.append(min(path[-1] + shortfall * 5 / (run + 6), np.log(MOST_STEPS)))
+    return int(np.exp(np.mean(path[runs // 2 :])))
+
+
+def power(args, rng):
+    ratios, runs = {}, args.runs or 60
+    print(f"{'':24}{'ours':>10}{'KS':>11}{'length':>7}{'ratio':>7}")
+    for name, fault in FAULTS.items():
+        if fault.kind != "kernel" or fault.verdict != "fail" or not re.search(args.only, name):
+            continue
+        ours = steps_for_power(partial(betting, fault, rng), runs)
+        tests = {length: partial(kolmogorov_smirnov, fault, length, rng) for length in (1, 5, 25)}
+        # A short search picks the length, and a new one measures it, so that luck favours neither.
+        rough = {length: steps_for_power(test, runs // 6, ours) for length, test in tests.items()}
+        best = min(rough, key=rough.get)
+        theirs = steps_for_power(tests[best], runs, rough[best])
+        ratios[name] = theirs / ours
+        print(f"{name:24}{ours:>10,}{theirs:>11,}{best:>7}{ratios[name]:>7.1f}", flush=True)
+    classic = [ratios[fault.name] for fault in CLASSIC if fault.name in ratios]
+    for title, values in (("classic", classic), ("all", list(ratios.values()))):
+        if values:
+            print(f"geometric mean, {title} {len(values)}: {stats.gmean(values):.2f}")
+
+
+def timing(args, rng):
+    cases = [standard_normal(1), targets.quadratic(), standard_normal(10), standard_normal(50)]
+    for target in cases:
+        step = walk(target, 2.4 * np.sqrt(target.cov[0, 0] / target.dim))
+        start = time.process_time()
+        report = validate.check_kernel(step, target, rng=rng)
+        seconds = time.process_time() - start
+        print(
+            f"p = {target.dim:<3}{seconds:5.2f} s  {report.size:>10,} steps  {report.verdict}, "
+            f"resolution {report.resolution:.2g}"
+        )
+
+
+def main():
+    studies = {"faults": faults, "alarms": alarms, "power": power, "time": timing}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("study", choices=studies)
+    parser.add_argument("--only", default="", help="a regular expression for the cases' names")
+    parser.add_argument("--runs", type=int, help="runs of each case")
+    parser.add_argument("--alpha", type=float, default=1e-6, help="for alarms")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    studies[args.study](args, np.random.default_rng(args.seed))
+
+
+if __name__ == "__main__":
+    main()
