@@ -3,6 +3,7 @@
 from functools import cached_property, lru_cache
 from itertools import combinations_with_replacement, groupby
 from math import comb, sqrt
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -42,25 +43,31 @@ class Basis:
     def __call__(self, z: Array, count: int | None = None) -> Array:
         """Evaluate the first `count` terms at points ``(p, ...)``, as ``(count, ...)``."""
         values = np.empty((count or self.size, *z.shape[1:]))
-        hermite = [np.ones_like(z), z]
+        hermite: list[Any] = [1, z]
         for d in range(1, self.degree):
             hermite.append((z * hermite[d] - sqrt(d) * hermite[d - 1]) / sqrt(d + 1))
         values[0] = 1
-        for row, parent, power, i in self._recipes:
-            if row < len(values):
-                np.multiply(values[parent], hermite[power][i], out=values[row])
-        if self.radial and self.radial[-1] < len(values):
+        for rows, parents, power, i in self._recipes:
+            if rows.stop <= len(values):
+                np.multiply(values[parents], hermite[power][i], out=values[rows])
+        if self.radial and self.radial[0] < len(values):
             p = self.p
             excess = (z**2).sum(axis=0) - p - 2
             values[self.radial[:-1]] = z * excess / sqrt(2 * p + 4)
-            values[self.radial[-1]] = (excess**2 - 2 * p - 4) / sqrt(8 * p * (p + 2))
+            values[self.radial[-1] :][:1] = (excess**2 - 2 * p - 4) / sqrt(8 * p * (p + 2))
         return values
 
     @cached_property
-    def _recipes(self) -> list[tuple[int, int, int, int]]:
-        """Each term is an earlier term times one Hermite polynomial of its last coordinate."""
-        powers = {term: term.count(term[-1]) for term in self.rows if term}
-        return [(self.rows[t], self.rows[t[:-d]], d, t[-1]) for t, d in powers.items()]
+    def _recipes(self) -> list[tuple[slice, slice, int, int]]:
+        """A run of terms is a run of earlier ones times a polynomial of their first coordinate."""
+        recipes = []
+        for (_, i, power), terms in groupby(
+            list(self.rows)[1:], lambda term: (len(term), term[0], term.count(term[0]))
+        ):
+            run = list(terms)
+            row, parent = self.rows[run[0]], self.rows[run[0][power:]]
+            recipes.append((slice(row, row + len(run)), slice(parent, parent + len(run)), power, i))
+        return recipes
 
     @cached_property
     def derivatives(self) -> list[sparse.csr_array]:
@@ -91,7 +98,7 @@ def basis_size(p: int, degree: int, joint: int) -> int:
 
 def affordable_basis(p: int, terms: float) -> Basis:
     """Return the richest basis with at most this many terms, or else the smallest one."""
-    degree, joint = next(
-        (shape for shape in [(6, 6), (4, 4), (4, 3)] if basis_size(p, *shape) <= terms), (4, 2)
-    )
-    return basis(p, degree, joint)
+    for joint, limit in [(6, 100), (4, 400), (3, 2000)]:
+        if basis_size(p, 6, joint) <= min(terms, limit):
+            return basis(p, 6, joint)
+    return basis(p, 6, 2)

@@ -28,7 +28,7 @@ class Blocks:
 
     def each(self, function: Callable[[Array], Array], width: int) -> Iterator[Array]:
         """Yield ``function(z)``, of shape ``(width, n)``, block by block in bounded memory."""
-        step = max(1_000_000 * self.count // (width * len(self.z)), 1)
+        step = max(200_000 * self.count // (width * len(self.z)), 1)
         for first in range(0, self.count, step):
             edges = self.edges[first : first + step + 1]
             yield from np.split(function(self.z[edges[0] : edges[-1]]), edges[1:-1] - edges[0], 1)

@@ -55,7 +55,7 @@ class Product:
         size = 2 ** round(np.log2(np.clip(draws / (2 * efficiency**2 + 1e-9), 2**13, 2**17)))
         runs = [self._proposal.sample(size // REPEATS, rng) for _ in range(REPEATS)]
         y, log_proposal = (np.concatenate(part) for part in zip(*runs, strict=True))
-        log_densities, beyond = integrand(y)
+        log_densities, beyond = integrand(y, rival=True)
         log_weights = log_densities - log_proposal
         if np.isinf(log_weights[0]).all():
             raise PMCError(f"shared_prior is zero wherever the factors overlap. {_PRIOR_ADVICE}")
@@ -184,13 +184,10 @@ class Product:
             rival_shifts += model.rival_noise @ slopes
         runs = np.array([pulls[self._runs == run].sum(axis=0) for run in range(REPEATS)])
         variance = (shifts**2).sum(axis=0) + REPEATS * runs.var(axis=0, ddof=1)
-        self._debug = (
-            variance,
-            rival - value,
-            (rival_shifts**2).sum(axis=0),
-            REPEATS * runs.var(axis=0, ddof=1),
-        )
-        bias_squared = np.maximum((rival - value) ** 2 - (rival_shifts**2).sum(axis=0) / 2, 0)
+        # The gap to the rival is bias plus noise. The more its noise would swamp the sampling
+        # error, the more of it is taken off.
+        noise = (rival_shifts**2).sum(axis=0)
+        bias_squared = np.maximum((rival - value) ** 2 - noise**2 / (noise + variance + 1e-300), 0)
         return value, np.sqrt(variance + bias_squared)
 
     def _lies_between_draws(self, clouds: list[Cloud]) -> bool:

@@ -8,9 +8,9 @@ from scipy import special
 
 from pmc_ref._checks import Array, PointFunction
 from pmc_ref._density import checked_density
+from pmc_ref.fusion._bounds import from_line, to_line
 from pmc_ref.fusion._mixture import Mixture
 from pmc_ref.fusion._summary import Summary
-from pmc_ref.fusion._warp import from_line, to_line
 
 
 class Integrand:
@@ -43,22 +43,25 @@ class Integrand:
         """Return points in the coordinates of factor `k`'s model, and the log Jacobian."""
         return self.summaries[k]._warp(x[:, self.orders[k]])
 
-    def __call__(self, y: Array) -> tuple[Array, Array]:
+    def __call__(self, y: Array, *, rival: bool = False) -> tuple[Array, Array]:
         """Return the chosen and the rival log density ``(2, n)``, and whether each factor's
         density is lower there than at any of its draws, ``(K, n)``."""
         x, count = self.points(y), len(self.summaries)
         inside = ((x > self.low) & (x < self.high)).all(axis=1)
-        log_densities, beyond = np.full((2, len(y)), -np.inf), np.ones((count, len(y)), bool)
+        log_densities, beyond = (
+            np.full((1 + rival, len(y)), -np.inf),
+            np.ones((count, len(y)), bool),
+        )
         if not inside.any():
             return log_densities, beyond
         x = x[inside]
-        total = np.zeros((2, len(x)))
+        total = np.zeros((1 + rival, len(x)))
         total -= sum(to_line(*column)[1] for column in zip(x.T, self.low, self.high, strict=True))
         for k, summary in enumerate(self.summaries):
             z, log_jacobian = self.warped(k, x)
-            values = summary._model.log_densities(z)
+            values = summary._model.log_densities(z, rival=rival)
             total += values + log_jacobian
-            beyond[k, inside] = values[0] < summary._floor
+            beyond[k, inside] = values[0] < summary._model.floor
         if self.prior:
             log_prior = self.prior(x)  # where the prior is zero, so is every factor
             total -= (count - 1) * np.where(log_prior > -np.inf, log_prior, np.inf)

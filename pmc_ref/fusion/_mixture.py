@@ -101,24 +101,26 @@ def gaussian(x: Array) -> Mixture:
     return Mixture(np.ones(1), x.mean(axis=0)[None], np.atleast_2d(np.cov(x.T, ddof=0))[None])
 
 
-def fit_mixture(x: Array, weight: float, most: int) -> Mixture:
+def fit_mixture(x: Array, weight: float, least: int, most: int) -> Mixture:
     """Split components and run EM for as long as the likelihood pays for the new parameters.
 
-    Each point counts as `weight` independent draws. The result has at most `most` components.
+    Each point counts as `weight` independent draws. Sizes up to `least` are always tried, and
+    those past `most` never.
     """
     start = gaussian(x)
     cells, counts = _cells(start.evaluate(x)[2][:, 0])
     counts = counts * weight
     centres = cells[1 : x.shape[1] + 1].T
-    best, likelihood = _em(gaussian(centres), cells, counts, steps=2)
-    while (room := min(most - len(best.weights), max(len(best.weights) // 2, 1))) > 0:
-        trials = [_em(split, cells, counts, 6) for split in _splits(best, centres, counts, room)]
-        if not trials:
+    mixture, likelihood = _em(gaussian(centres), cells, counts, steps=2)
+    best, bar = mixture, likelihood - len(cells) - 5  # Akaike's price for a component, and a margin
+    while (m := len(mixture.weights)) < most and (mixture is best or m < least):
+        splits = _splits(mixture, centres, counts, min(most - m, max(m // 2, 1)), m < least)
+        if not splits:
             break
-        larger, larger_likelihood = _em(max(trials, key=lambda t: t[1])[0], cells, counts, 100)
-        if larger_likelihood - likelihood < room * len(cells) + 5:  # Akaike's price, and a margin
-            break
-        best, likelihood = larger, larger_likelihood
+        trials = [_em(split, cells, counts, 6) for split in splits]
+        mixture, likelihood = _em(max(trials, key=lambda trial: trial[1])[0], cells, counts, 100)
+        if (score := likelihood - len(mixture.weights) * (len(cells) + 5)) > bar:
+            best, bar = mixture, score
     root = start.roots[0]
     return Mixture(best.weights, start.means + best.means @ root.T, root @ best.covs @ root.T)
 
@@ -153,7 +155,7 @@ def _em(mixture: Mixture, cells: Array, counts: Array, steps: int) -> tuple[Mixt
         forms = (affine.swapaxes(1, 2) @ affine)[:, rows, columns] * halves
         log_density, shares = _normalize(mixture.log_peaks[:, None] - forms @ cells)
         previous, likelihood = likelihood, float(log_density @ counts)
-        if abs(likelihood - previous) < 0.002 * m * len(cells):
+        if abs(likelihood - previous) < 0.003 * m * len(cells):
             break
         # M step. One imaginary draw of typical spread stops a component from collapsing.
         moments[:, rows, columns] = moments[:, columns, rows] = (shares * counts) @ cells.T
@@ -166,7 +168,7 @@ def _em(mixture: Mixture, cells: Array, counts: Array, steps: int) -> tuple[Mixt
     return mixture, likelihood
 
 
-def _splits(mixture: Mixture, x: Array, counts: Array, room: int) -> list[Mixture]:
+def _splits(mixture: Mixture, x: Array, counts: Array, room: int, force: bool) -> list[Mixture]:
     """Split the `room` least Gaussian components: for skew, for two humps, or for heavy tails."""
     m, p = mixture.means.shape
     _, shares, z = mixture.evaluate(x)
@@ -184,7 +186,7 @@ def _splits(mixture: Mixture, x: Array, counts: Array, room: int) -> list[Mixtur
     splits = []
     for evidence, directions, share, scales in moves:
         evidence = evidence * np.sqrt(sizes)
-        if m == 1 and evidence[0] < 1.5 + 1.5 * np.sqrt(p):
+        if m == 1 and not force and evidence[0] < 1.5 + 1.5 * np.sqrt(p):
             continue
         j = np.argsort(-evidence)[:room]
         rest = np.setdiff1d(np.arange(m), j)

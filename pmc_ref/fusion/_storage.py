@@ -73,35 +73,42 @@ class _Reader:
         distinct = named and len(names) == len(set(names)) == p
         self.require(names is None or distinct, "names", f"be null or {p} different strings")
         size = self.whole("size", range(1, 2**53))
-        effective = float(self.array("effective_draws"))
+        effective = self.number("effective_draws")
         self.require(1 <= effective <= size, "effective_draws", "lie between 1 and size")
         radii = self.array("cloud.radii", len(TAIL_SHARES))
         self.require((np.diff(radii, prepend=0) >= 0).all(), "cloud.radii", "rise from 0")
         mean, low, high = (self.array(f"cloud.{key}", p) for key in ("mean", "low", "high"))
         self.require((low < high).all(), "cloud.low", "lie below cloud.high")
         cloud = Cloud(mean, self.covariances("cloud.cov", p, p), radii, low, high)
-        warp = Warp(self.intervals("warp.support", p), self.array("warp.shapes", p, 3))
-        self.require((warp.shapes[:, 1:] > 0).all(), "warp.shapes", "have positive a and b")
-        parts = cloud, self.mixture("outline", p), warp, self.model(p), float(self.array("floor"))
+        support, shapes = self.intervals("warp.support", p), self.array("warp.shapes", p, 4)
+        usable = (shapes[:, 1:] > 0).all(axis=1) | ~shapes.any(axis=1)
+        self.require(
+            usable.all(), "warp.shapes", "have rows of zeros, or a positive scale, a and b"
+        )
+        warp = Warp(support, shapes, self.mixture("warp.ellipse", p, 1), self.number("warp.df"))
+        self.require(warp.df >= 0, "warp.df", "not be negative")
+        parts = cloud, self.mixture("outline", p), warp, self.model(p)
         return names and tuple(names), bounds, size, effective, *parts
 
     def model(self, p: int) -> Tilted:
         base = self.mixture("model.base", p)
         degree = self.whole("model.degree", range(4, 7))
         joint = self.whole("model.joint", range(2, degree + 1))
-        size = len(base.weights) * basis_size(p, degree, joint)
+        m = len(base.weights)
+        size = m * basis_size(p, degree, joint)
         return Tilted(
             base,
             degree,
             joint,
             self.array("model.coefficients", 2, size),
-            self.array("model.caps", 2),
-            self.array("model.noise", BLOCKS, range(1, size + 1)),
+            self.number("model.cap"),
+            self.number("model.floor"),
+            self.array("model.noise", BLOCKS, range(m, size + 1, m)),
             self.array("model.rival_noise", RIVAL_BLOCKS, size),
         )
 
-    def mixture(self, path: str, p: int) -> Mixture:
-        weights = self.array(f"{path}.weights", range(1, MAX_COMPONENTS + 1))
+    def mixture(self, path: str, p: int, most: int = MAX_COMPONENTS) -> Mixture:
+        weights = self.array(f"{path}.weights", range(1, most + 1))
         proper = (weights > 0).all() and abs(weights.sum() - 1) < 1e-3
         self.require(proper, f"{path}.weights", "be positive and add up to 1")
         means = self.array(f"{path}.means", len(weights), p)
@@ -127,10 +134,13 @@ class _Reader:
         return ends
 
     def whole(self, path: str, allowed: range) -> int:
-        value = float(self.array(path))
+        value = self.number(path)
         span = f"be a whole number from {allowed[0]} to {allowed[-1]}"
         self.require(value.is_integer() and int(value) in allowed, path, span)
         return int(value)
+
+    def number(self, path: str) -> float:
+        return float(self.array(path))
 
     def array(self, path: str, *shape: int | range, nulls: bool = False) -> Array:
         spans = [n if isinstance(n, range) else range(n, n + 1) for n in shape]

@@ -14,9 +14,10 @@ from pmc_ref._overlap import Cloud, describe
 from pmc_ref.errors import MixingError, PMCError
 from pmc_ref.fusion import _storage
 from pmc_ref.fusion._blocks import Blocks
+from pmc_ref.fusion._bounds import as_bounds
 from pmc_ref.fusion._mixture import Mixture, fit_mixture, gaussian
 from pmc_ref.fusion._tilt import Tilted, fit_tilt
-from pmc_ref.fusion._warp import Warp, as_bounds, fit_warp
+from pmc_ref.fusion._warp import Warp, fit_edges, fit_tails
 
 MIN_EFFECTIVE = 50
 
@@ -54,7 +55,6 @@ class Summary:
     _outline: Mixture  # a rough fit in the original coordinates, which shows where the modes are
     _warp: Warp
     _model: Tilted
-    _floor: float  # the model's log density at the least likely draws
 
     @property
     def dim(self) -> int:
@@ -76,7 +76,7 @@ class Summary:
         """The model that was chosen, in words."""
         m, p = self._model.base.means.shape
         tilted = self._model.noise.shape[1] > m * (p + 1) * (p + 2) // 2
-        words = ["warped"] * bool(np.isfinite(self._warp.support).any()) + ["tilted"] * tilted
+        words = ["warped"] * bool(self._warp.shapes.any() or self._warp.df) + ["tilted"] * tilted
         return " ".join([*words, "Gaussian" if m == 1 else f"mixture of {m}"])
 
     def to_json(self) -> str:
@@ -172,26 +172,35 @@ def fit_summary(draws: Draws, bounds: Any, rng: np.random.Generator, name: str) 
     _require_continuous(draws, name)
     times = _autocorrelation_times(draws, name)
     effective = n / float(times.mean())
-    warp, x = fit_warp(draws.points, bounds, effective)
-    z = warp(x)[0]
-    blocks = Blocks(z, effective, times.max())
-    model, parameters = fit_tilt(gaussian(z), blocks)
-
-    # The search for a mixture runs on evenly thinned draws; the tilt then uses them all.
+    edges, x = fit_edges(draws.points, bounds, effective)
+    # Searches run on evenly thinned draws; the tilt then uses them all.
     width = (p + 1) * (p + 2) // 2
-    step = -(-n // np.clip(3_000_000 // width, 5_000, 100_000))
-    worth = min(effective / len(z[::step]), 1)
+    thinned = slice(None, None, -(-n // np.clip(1_000_000 // width, 5_000, 50_000)))
+    few = x[thinned]
+    worth = min(effective / len(few), 1)
     most = int(min(effective / 5 / width, max(1200 / width, 2), 28))
-    mixture = fit_mixture(z[::step], worth, most)
-    log_mixture, shares, _ = mixture.evaluate(z[::step])
-    if len(mixture.weights) > 1:
-        gain = log_mixture - _normalized(model, mixture, z[::step], rng)
-        if worth * gain.sum() > len(mixture.weights) * width - parameters:
-            model, _ = fit_tilt(mixture, blocks)
 
-    floor = float(np.quantile(model.log_densities(z[::step])[0], 2e-4))
-    outline = _outline(mixture, warp, x[::step], shares)
-    return Summary(draws.names, bounds, n, effective, _blur(cloud), outline, warp, model, floor)
+    fits = []
+    for warp in filter(None, [fit_tails(edges, few, worth * len(few)), edges]):
+        z, log_jacobian = warp(x)
+        blocks, z = Blocks(z, effective, times.max()), z[thinned]
+        model, parameters, misfit = fit_tilt(gaussian(blocks.z), blocks, tails=warp is not edges)
+        mixture = fit_mixture(
+            z, worth, *((4, most) if misfit else (1, most if p > 3 else min(most, 4)))
+        )
+        log_mixture, shares, _ = mixture.evaluate(z)
+        # Akaike's criterion. The tilt was fitted to all draws, so it flatters a share of them less.
+        score = worth * (_normalized(model, mixture, z, rng) + log_jacobian[thinned]).sum()
+        fits.append((score - parameters * worth * len(z) / effective, warp, model, shares, blocks))
+        if len(shares) == 1 and not misfit:
+            break  # this warp leaves nothing for a mixture to find
+        score = worth * (log_mixture + log_jacobian[thinned]).sum() - len(shares) * width
+        if len(shares) > 1:
+            fits.append((score - 4 * (warp is not edges), warp, mixture, shares, blocks))
+    _, warp, best, shares, blocks = max(fits, key=lambda fit: fit[0])
+    model = best if isinstance(best, Tilted) else fit_tilt(best, blocks)[0]
+    outline = _outline(few, shares, warp)
+    return Summary(draws.names, bounds, n, effective, _blur(cloud), outline, warp, model)
 
 
 def _normalized(model: Tilted, guide: Mixture, z: Array, rng: np.random.Generator) -> Array:
@@ -201,14 +210,15 @@ def _normalized(model: Tilted, guide: Mixture, z: Array, rng: np.random.Generato
     return np.asarray(model.log_densities(z)[0] - log_total)
 
 
-def _outline(mixture: Mixture, warp: Warp, x: Array, shares: Array) -> Mixture:
-    """Carry a mixture back from the warped coordinates to those of `x`."""
-    if np.isinf(warp.support).all():
-        return mixture
-    whole, m = gaussian(x), len(shares)
-    return Mixture(mixture.weights, whole.means.repeat(m, 0), whole.covs.repeat(m, 0)).refit(
-        x, shares
-    )
+def _outline(x: Array, shares: Array, warp: Warp) -> Mixture:
+    """Return a rough mixture in the original coordinates, given its components' shares."""
+    if warp.df and len(shares) == 1:  # heavy tails take one component for each shell
+        radii = np.linalg.norm(warp(x)[0], axis=1)
+        shares = np.eye(3)[:, np.digitize(radii, np.quantile(radii, [0.8, 0.98]))]
+    covs = [np.atleast_2d(np.cov(x.T, aweights=w + 1e-100, ddof=0)) for w in shares]
+    covs = [cov + np.diag(np.diag(cov) * 1e-9 + 1e-12 * x.var(axis=0)) for cov in covs]
+    totals = shares.sum(axis=1)
+    return Mixture(totals / totals.sum(), shares @ x / totals[:, None], np.array(covs))
 
 
 def _blur(cloud: Cloud) -> Cloud:

@@ -14,6 +14,8 @@ from pmc_ref.fusion._mixture import Mixture
 
 #: The rival's noise matters less, so it is kept for fewer and longer blocks.
 RIVAL_BLOCKS = 16
+#: How far the rival's tilt may rise above the cap.
+RIVAL_ROOM = 2
 
 #: Linear equations ``gram @ θ = target``, and each block's share of their residual at a given θ.
 Equations = tuple[Array, Array, Callable[[Array], Array]]
@@ -25,7 +27,8 @@ class Tilted:
 
     T holds the terms of a `Basis` in each component's own coordinates, times that component's
     share. The rival has more terms than the draws call for, and shows how wrong the choice may be.
-    The cap is the largest tilt at any draw, and keeps the density proper.
+    The cap is the largest tilt at any draw, and keeps the density proper. The floor is the
+    chosen log density at the least likely draws.
 
     A row of `noise` is what one block of draws added to the chosen θ's error, and a row of
     `rival_noise` what it added to the error of the difference between the two.
@@ -35,28 +38,36 @@ class Tilted:
     degree: int
     joint: int
     coefficients: Array
-    caps: Array
+    cap: float
+    floor: float
     noise: Array
     rival_noise: Array
 
-    def terms(self, z: Array) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield parts of the points `z`, with the base's log density and T there."""
-        return _terms(self.base, basis(z.shape[1], self.degree, self.joint), z)
+    def terms(self, z: Array, count: int | None = None) -> Iterator[tuple[slice, Array, Array]]:
+        """Yield parts of the points `z`, with the base's log density and `count` of T there."""
+        return _terms(self.base, basis(z.shape[1], self.degree, self.joint), z, count)
 
-    def log_densities(self, z: Array) -> Array:
-        """Return the chosen and the rival log density, ``(2, n)``."""
-        caps = self.caps[:, None]
-        return np.hstack([f + np.minimum(self.coefficients @ t, caps) for _, f, t in self.terms(z)])
+    def log_densities(self, z: Array, *, rival: bool = False) -> Array:
+        """Return the chosen log density ``(1, n)``, or that and the rival's, ``(2, n)``."""
+        theta = self.coefficients if rival else self.coefficients[:1, : self.noise.shape[1]]
+        caps = self.cap + np.array([[0], [RIVAL_ROOM]])[: len(theta)]
+        parts = self.terms(z, theta.shape[1])
+        return np.hstack([log_base + np.minimum(theta @ t, caps) for _, log_base, t in parts])
 
 
-def fit_tilt(base: Mixture, blocks: Blocks) -> tuple[Tilted, float]:
-    """Add the levels of terms that the draws call for; also count the parameters so used."""
+def fit_tilt(base: Mixture, blocks: Blocks, *, tails: bool = False) -> tuple[Tilted, float, bool]:
+    """Add the levels of terms that the draws call for.
+
+    Also return the number of parameters so used, and whether the draws ask for more than these.
+    `tails` says that the draws were warped to remove skew and heavy tails.
+    """
     m, p = base.means.shape
     if m == 1:
-        terms = affordable_basis(p, min(blocks.effective / 2, 2000 if p > 9 else 800))
+        terms = affordable_basis(p, blocks.effective / 2)
         gram, target, residuals = _score_matching(base, terms, blocks)
     else:
         terms = affordable_basis(p, min(blocks.effective / 10, 400) / m)
+        terms = basis(p, 4, min(terms.joint, 4))
         gram, target, residuals = _fisher_scoring(base, terms, blocks)
 
     # After a Cholesky factorisation, each level's gain over the earlier ones stands alone.
@@ -73,20 +84,25 @@ def fit_tilt(base: Mixture, blocks: Blocks) -> tuple[Tilted, float]:
     gains = forward(target)
     positions, keep = np.arange(len(gains)), np.zeros(len(gains))
     keep[: m * terms.levels[0][0]] = 1
-    for (start, _), (end, degree) in pairwise((m * end, d) for end, d in terms.levels):
-        errors = forward(residuals(back(gains * (positions < start))))[:, start:end]
-        # High powers have rare large values, so the blocks alone often understate their noise.
-        nominal = (
-            (end - start) * (degree if m == 1 else 1) / min(2 * blocks.effective, len(blocks.z))
-        )
-        ratio = (gains[start:end] ** 2).sum() / max((errors**2).sum(), nominal)
-        if ratio > special.fdtri(end - start, (end - start) * (len(errors) - 1), 0.999):
-            keep[:end] = np.maximum(keep[:end], 1 - 1 / ratio)  # James-Stein shrinkage
+    for (start, _), (end, degree) in pairwise(terms.levels if m == 1 else []):
+        gain, count = (gains[start:end] ** 2).sum(), end - start
+        bar = special.fdtri(count, count * (blocks.count - 1), 0.999)
+        # The noise is the larger of what theory expects and what the blocks show.
+        expected = count * degree / min(2 * blocks.effective, len(blocks.z))
+        if gain > bar * expected:
+            errors = forward(residuals(back(gains * (positions < start))))[:, start:end]
+            if (ratio := gain / max(expected, (errors**2).sum())) > bar:
+                keep[:end] = np.maximum(keep[:end], 1 - 1 / ratio)  # James-Stein shrinkage
+
+    quartic = basis(p, 4, min(terms.joint, 4))
+    misfit = bool(keep[terms.levels[0][0] if tails else quartic.size] and m == 1)
+    if tails:  # the warp was fitted to skew and tail weight, so their noise must be counted
+        keep[[*terms.radial, *(terms.rows[(i,) * d] for i in range(p) for d in (3, 4))]] = 1
 
     # The rival has every term up to degree 4, and up to 6 once those of degree 4 are in use.
-    quartic = basis(p, 4, min(terms.joint, 4))
     terms = terms if keep[m * quartic.size - 1] else quartic
-    size, used = m * terms.size, np.count_nonzero(keep)
+    keep[m * quartic.size :] = 0
+    size, used = m * terms.size, int(np.flatnonzero(keep)[-1]) + 1
     chosen, rival = back(np.array([keep, positions < size]) * gains)
     errors = np.zeros((BLOCKS, len(gains)))
     errors[: blocks.count] = forward(residuals(chosen)) * blocks.inflation
@@ -95,9 +111,15 @@ def fit_tilt(base: Mixture, blocks: Blocks) -> tuple[Tilted, float]:
     merged = errors.reshape(-1, RIVAL_BLOCKS, len(gains)).sum(axis=0)
     rival_noise = back(merged * ((positions < size) - keep))[:, :size]
     coefficients = np.array([chosen[:size], rival[:size]])
-    caps = np.max([(coefficients @ t).max(axis=1) for *_, t in _terms(base, terms, blocks.z)], 0)
+    parts = [(f, chosen[:used] @ t) for _, f, t in _terms(base, terms, blocks.z, used)]
+    log_base, tilt = np.hstack(parts)
+    limits = float(tilt.max()), float(np.quantile(log_base + tilt, 2e-4))
     noises = _rounded(noise), _rounded(rival_noise)
-    return Tilted(base, terms.degree, terms.joint, coefficients, caps, *noises), float(keep.sum())
+    return (
+        Tilted(base, terms.degree, terms.joint, coefficients, *limits, *noises),
+        keep.sum(),
+        misfit,
+    )
 
 
 def _score_matching(base: Mixture, terms: Basis, blocks: Blocks) -> Equations:
@@ -113,7 +135,7 @@ def _score_matching(base: Mixture, terms: Basis, blocks: Blocks) -> Equations:
     def values(z: Array) -> Array:
         return terms(base.evaluate(z)[2][:, 0], lower[-1] + 1)[lower]
 
-    products = np.array([t @ t.T for t in blocks.each(values, terms.size)]) / len(blocks.z)
+    products = np.array([t @ t.T for t in blocks.each(values, len(lower))]) / len(blocks.z)
     total = products.sum(axis=0)
     gram = np.zeros((terms.size, terms.size))
     for slope in slopes:
@@ -123,7 +145,7 @@ def _score_matching(base: Mixture, terms: Basis, blocks: Blocks) -> Equations:
     targets = (targets - laplacian @ products[:, 0].T).T
 
     def residuals(theta: Array) -> Array:
-        pulls = products @ np.column_stack([slope.T @ theta for slope in slopes])
+        pulls = products @ np.column_stack([theta @ slope for slope in slopes])
         fitted = sum(slope @ pulls[:, :, i].T for i, slope in enumerate(slopes))
         return blocks.centred(targets - np.transpose(fitted))
 
@@ -151,13 +173,16 @@ def _fisher_scoring(base: Mixture, terms: Basis, blocks: Blocks) -> Equations:
     return gram / len(blocks.z), targets.sum(axis=0), lambda theta: blocks.centred(targets)
 
 
-def _terms(base: Mixture, terms: Basis, z: Array) -> Iterator[tuple[slice, Array, Array]]:
-    step = max(1_000_000 // (terms.size * len(base.weights)), 1000)
+def _terms(
+    base: Mixture, terms: Basis, z: Array, count: int | None = None
+) -> Iterator[tuple[slice, Array, Array]]:
+    m = len(base.weights)
+    step = max(200_000 // (count or m * terms.size), 500)  # small enough to stay in the cache
     for start in range(0, len(z), step):
         part = slice(start, start + step)
         log_density, shares, local = base.evaluate(z[part])
-        values = terms(local)
-        if len(shares) > 1:
+        values = terms(local, count and count // m)
+        if m > 1:
             values *= np.where(shares > 1e-30, shares, 0)
         yield part, log_density, values.reshape(-1, len(log_density))
 

@@ -1,145 +1,187 @@
-"""Bounds, and the change of variables that makes a bounded coordinate look Gaussian."""
+"""Changes of variables that make a bounded, skewed or heavy-tailed factor look Gaussian."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from pmc_ref._checks import Array
-from pmc_ref._draws import Draws, _positions
-from pmc_ref.errors import PMCError
+from pmc_ref.fusion._bounds import find_edges, off_edges, to_line
+from pmc_ref.fusion._mixture import Mixture, gaussian
 
-
-def as_bounds(bounds: Any, draws: Draws, name: str) -> Array:
-    """Return ``(low, high)`` for each column, with infinite open ends, and check the draws."""
-    x = draws.points
-    p = x.shape[1]
-    result = np.tile([-np.inf, np.inf], (p, 1))
-    if isinstance(bounds, Mapping):
-        for column, pair in bounds.items():
-            result[_positions(column, draws.names, p, name)] = _pairs(pair, 1)
-    elif bounds is not None:
-        result[:] = _pairs(bounds, p)
-    for row, j in np.argwhere((x < result[:, 0]) | (x > result[:, 1]))[:1]:
-        raise PMCError(
-            f"{name} has the value {x[row, j]:g} in {draws.column(j)}, outside its bounds "
-            f"({result[j, 0]:g}, {result[j, 1]:g}); bounds must hold every factor's draws"
-        )
-    return result
-
-
-def _pairs(bounds: Any, p: int) -> Array:
-    try:
-        pairs = (
-            [bounds] if all(np.ndim(end) == 0 for end in bounds) and len(bounds) == 2 else bounds
-        )
-        ends = [(None, None) if pair is None else pair for pair in pairs]
-        result = np.array(
-            [(-np.inf if a is None else a, np.inf if b is None else b) for a, b in ends], float
-        )
-        if (len(result) == p or pairs is not bounds) and (result[:, 0] < result[:, 1]).all():
-            return result
-    except (TypeError, ValueError, IndexError):
-        pass
-    raise PMCError(
-        f"bounds must be one pair (low, high), one pair for each of the {p} columns, or a mapping "
-        f"from column to pair, with low < high and None for an open end; not {bounds!r}"
-    )
-
-
-def to_line(x: Array, low: float, high: float) -> tuple[Array, Array]:
-    """Map an interval onto the line by y = log(x - low) - log(high - x); also give log dy/dx."""
-    if np.isinf(low) and np.isinf(high):
-        return x, np.zeros_like(x)
-    above = np.log(x - low) if np.isfinite(low) else 0.0
-    below = np.log(high - x) if np.isfinite(high) else 0.0
-    width = np.log(high - low) if np.isfinite(high - low) else 0.0
-    return np.asarray(above - below), np.asarray(width - above - below)
-
-
-def from_line(y: Array, low: float, high: float) -> Array:
-    """Invert `to_line`."""
-    if np.isfinite(high - low):
-        return np.asarray(low + (high - low) * special.expit(y))
-    if np.isfinite(low):
-        return low + np.exp(np.minimum(y, 300))
-    return high - np.exp(np.minimum(-y, 300)) if np.isfinite(high) else y
+_LOG_ROOT_2PI = np.log(2 * np.pi) / 2
 
 
 @dataclass(frozen=True, eq=False)
 class Warp:
-    """For each column with a finite end in `support`, z = Φ⁻¹(I(expit(y - shift); a, b)).
+    """A map from x to z, first column by column and then along the radius.
 
-    Here y is `to_line` of x, I is the Beta distribution function, and `shapes` holds the shift,
-    a and b. So a Beta factor becomes exactly Gaussian, and on a half-line so does a Gamma factor.
+    A row of `shapes` holds (centre, scale, a, b), or zeros for a column that is left alone. With
+    y = `to_line` of x and I the Beta distribution function, z = Φ⁻¹(I(expit((y - centre) / scale))).
+    That makes Beta, Gamma, logistic and Gumbel columns Gaussian.
+
+    Unless `df` is 0, the radius then changes so that the Student t with `df` degrees of freedom
+    and the location and shape of `ellipse` becomes a standard Gaussian.
     """
 
     support: Array
     shapes: Array
+    ellipse: Mixture
+    df: float = 0.0
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """Return z and the log Jacobian, for points strictly inside the support."""
         z, log_jacobian = x.copy(), np.zeros(len(x))
-        for j in np.flatnonzero(np.isfinite(self.support).any(axis=1)):
-            shift, a, b = self.shapes[j]
+        # Each Jacobian is the fitted density over the normal density at z.
+        for j, table in self._column_tables.items():
+            centre, scale, a, b = self.shapes[j]
             y, log_slope = to_line(x[:, j], *self.support[j])
-            y = y - shift
-            lower = y < np.log(a / b)  # each tail is computed from its own end, to keep its digits
-            shapes = np.where(lower, a, b), np.where(lower, b, a)
-            tail = special.betainc(*shapes, special.expit(np.where(lower, y, -y)))
-            z[:, j] = np.where(lower, 1, -1) * special.ndtri(np.maximum(tail, 1e-300))
-            log_jacobian += log_slope + a * y - (a + b) * np.logaddexp(0, y) + z[:, j] ** 2 / 2
+            t = (y - centre) / scale
+            z[:, j] = np.interp(t, *table)
+            log_jacobian += a * t - (a + b) * _softplus(t) - special.betaln(a, b)
+            log_jacobian += log_slope - np.log(scale) + z[:, j] ** 2 / 2 + _LOG_ROOT_2PI
+        if self.df:
+            z = (z - self.ellipse.means) @ self.ellipse.whiteners[0].T
+            p, squares = z.shape[1], (z**2).sum(axis=1) + 1e-100
+            warped = squares * np.exp(np.interp(np.log(squares), *self._radial_table))
+            z *= np.sqrt(warped / squares)[:, None]
+            log_jacobian += _log_student(squares, self.df, p) + warped / 2
+            log_jacobian += self.ellipse.log_peaks[0] + p * _LOG_ROOT_2PI
         return z, log_jacobian
 
+    # The special functions are slow, so they are tabulated: each tail from its own end.
 
-def fit_warp(x: Array, bounds: Array, effective: float) -> tuple[Warp, Array]:
+    @cached_property
+    def _column_tables(self) -> dict[int, tuple[Array, Array]]:
+        tables = {}
+        for j in np.flatnonzero(self.shapes[:, 1]):
+            a, b = self.shapes[j, 2:]
+            steps = np.sqrt(1 / a + 1 / b) / 4 * np.sinh(np.linspace(-7, 7, 1400))
+            t = np.log(a / b) + steps
+            below = special.betainc(a, b, special.expit(t[steps < 0]))
+            above = special.betainc(b, a, special.expit(-t[steps > 0]))
+            z = np.r_[special.ndtri(below), -special.ndtri(above)]
+            tables[int(j)] = t[np.isfinite(z)], z[np.isfinite(z)]
+        return tables
+
+    @cached_property
+    def _radial_table(self) -> tuple[Array, Array]:
+        p, df = len(self.shapes), self.df
+        squares = p * np.exp(np.sinh(np.linspace(-3, 4.5, 750)))
+        inner, outer = squares[squares < p], squares[squares >= p]
+        below = special.betainc(p / 2, df / 2, inner / (df + inner))
+        above = special.betainc(df / 2, p / 2, df / (df + outer))
+        halves = np.r_[special.gammaincinv(p / 2, below), special.gammainccinv(p / 2, above)]
+        usable = (halves > 0) & np.isfinite(halves)
+        return np.log(squares[usable]), np.log(2 * halves[usable] / squares[usable])
+
+
+def fit_edges(x: Array, bounds: Array, effective: float) -> tuple[Warp, Array]:
     """Warp the columns whose draws feel an edge; also return `x`, moved off the edges."""
-    x = x.copy()
-    support, shapes = np.tile([-np.inf, np.inf], (len(bounds), 1)), np.ones((len(bounds), 3))
-    for j, (low, high) in enumerate(bounds):
-        values = np.sort(x[:, j])
-        # Scales and probabilities often come without their bounds, so 0 and 1 are tried too.
-        natural = (0.0, 1.0) if values[0] >= 0 else (-np.inf, 0.0)
-        low, sharp_low = _edge(values, low, natural[0], effective)
-        high, sharp_high = _edge(-values[::-1], -high, -natural[1], effective)
+    x, p = x.copy(), len(bounds)
+    support, shapes = np.tile([-np.inf, np.inf], (p, 1)), np.zeros((p, 4))
+    for j in range(p):
+        low, high, jumps = find_edges(x[:, j], bounds[j, 0], bounds[j, 1], effective)
         if np.isinf(low) and np.isinf(high):
             continue
-        high = -high
-        # A draw that was rounded onto an edge goes halfway to the nearest draw that was not.
-        inner = values[(values > low) & (values < high)][[0, -1]]
-        first, last = np.where(np.isinf([low, high]), inner, (inner + np.array([low, high])) / 2)
-        column = np.clip(x[:, j], max(first, np.nextafter(low, 1e308)), None)
-        column = np.clip(column, None, min(last, np.nextafter(high, -1e308)))
+        column = off_edges(x[:, j], low, high)
         y, log_slope = to_line(column, low, high)
-        shifts = [0] if np.isfinite(high - low) else y.mean() + np.array([-6, -2, 0, 2, 6])
-        likelihood, *shape = max(_fit_beta(y, shift) for shift in shifts)
-        gain = likelihood + log_slope.mean() + np.log(2 * np.pi * np.e * column.var()) / 2
-        if sharp_low or sharp_high or gain * effective > 5:
-            x[:, j], support[j], shapes[j] = column, (low, high), shape
-    return Warp(support, shapes), x
+        # On a half-line, a centre far from the edge turns the Beta into a Gamma.
+        centre = 0 if np.isfinite(high - low) else y.mean() + (7 if np.isfinite(low) else -7)
+        likelihood, a, b = _fit_beta(y - centre)
+        gain = likelihood + log_slope.mean() - _log_gaussian(column[:, None])
+        if jumps or gain * effective > 5:
+            x[:, j], support[j], shapes[j] = column, (low, high), (centre, 1, a, b)
+    return Warp(support, shapes, Mixture(np.ones(1), np.zeros((1, p)), np.eye(p)[None])), x
 
 
-def _edge(values: Array, bound: float, natural: float, effective: float) -> tuple[float, bool]:
-    """Find the lower edge of sorted draws, if any, and tell whether the density jumps there."""
-    edge = max(bound, natural) if natural <= values[0] else bound
-    # In a tail, the lowest draws are far apart. At a jump, they are as close as the next ones.
-    k = int(len(values) / effective * min(20, effective / 30))
-    spread = values[k] - values[0]
-    if effective >= 300 and spread < 0.25 * (values[10 * k] - values[k]):
-        spacing = values[np.searchsorted(values, values[0], side="right")] - values[0]
-        return (edge if values[0] - edge <= max(spread, spacing) else values[0] - spacing), True
-    return (edge if values[0] - edge < 2 * values.std() else -np.inf), False
+def fit_tails(edges: Warp, x: Array, effective: float) -> Warp | None:
+    """Return a warp that also fits skew or heavy tails, if one of the two kinds gains enough."""
+    z, log_jacobian = edges(x)
+    p, least = z.shape[1], max(0.003, 10 / effective)  # a gain in log likelihood for each draw
+    candidates = []
+
+    standard = (z - z.mean(axis=0)) / z.std(axis=0)
+    skews, kurtoses = (standard**2 * standard).mean(axis=0), ((standard**2) ** 2).mean(axis=0) - 3
+    shapes = edges.shapes.copy()
+    promising = skews**2 / 12 + np.maximum(kurtoses, 0) ** 2 / 48 > least
+    for j in np.flatnonzero(promising & (kurtoses > skews**2 / 2 - 0.4)):  # not if it has two humps
+        shapes[j] = _fit_column(to_line(x[:, j], *edges.support[j])[0])
+    if (shapes != edges.shapes).any():
+        candidates.append(replace(edges, shapes=shapes))
+
+    squares = (gaussian(z).evaluate(z)[2] ** 2).sum(axis=0)
+    if np.mean(squares**2) - p * (p + 2) > 4 * np.sqrt(p * (p + 2) * least):
+        ellipse, df = _fit_student(z)
+        candidates.append(replace(edges, ellipse=ellipse, df=df))
+
+    best, bar = None, _log_gaussian(z) + log_jacobian.mean() + least
+    for warp in candidates:
+        z, log_jacobian = warp(x)
+        if (likelihood := _log_gaussian(z) + log_jacobian.mean()) > bar:
+            best, bar = warp, likelihood
+    return best
 
 
-def _fit_beta(y: Array, shift: float) -> tuple[float, float, float, float]:
-    """Fit expit(y - shift) ~ Beta(a, b); return y's mean log likelihood, the shift, a and b."""
-    y = y - shift
-    logs = np.array([y.mean(), 0]) - np.logaddexp(0, y).mean()
+def _fit_beta(t: Array) -> tuple[float, float, float]:
+    """Fit expit(t) ~ Beta(a, b) by Newton's method; return t's mean log likelihood, a and b."""
+    logs = np.array([t.mean(), 0]) - _softplus(t).mean()
     shape = 0.5 + np.exp(logs) / (2 * max(1 - np.exp(logs).sum(), 1e-12))
-    for _ in range(10):  # Newton's method
+    for _ in range(20):
         slope = logs - special.digamma(shape) + special.digamma(shape.sum())
         curvature = np.diag(special.zeta(2, shape)) - special.zeta(2, shape.sum())
-        shape = np.maximum(shape + np.linalg.solve(curvature, slope), shape / 4)
-    return float(shape @ logs - special.betaln(*shape)), shift, shape[0], shape[1]
+        step = np.linalg.solve(curvature, slope)
+        shape = np.maximum(shape + step, shape / 4)
+        if (abs(step) < 1e-4 * shape).all():
+            break
+    return float(shape @ logs - special.betaln(*shape)), shape[0], shape[1]
+
+
+def _fit_column(y: Array) -> tuple[float, float, float, float]:
+    """Return the centre, scale, a and b under which `y` is likeliest."""
+    middle = np.median(y)
+    spread = np.abs(y - middle).mean()
+
+    def loss(parameters: Array) -> tuple[float, Array]:
+        stretched = (y - middle) / (spread * np.exp(parameters[1]))
+        t = stretched - parameters[0]
+        likelihood, a, b = _fit_beta(t)
+        score = a - (a + b) * special.expit(t)
+        return parameters[1] - likelihood, np.array([score.mean(), 1 + (score * stretched).mean()])
+
+    limits = [(-6, 6), (-3.5, 2.5)]
+    shift, log_scale = optimize.minimize(loss, [0, 0], jac=True, bounds=limits, tol=1e-7).x
+    scale = spread * np.exp(log_scale)
+    return middle + shift * scale, scale, *_fit_beta((y - middle) / scale - shift)[1:]
+
+
+def _fit_student(z: Array) -> tuple[Mixture, float]:
+    """Fit a Student t by EM, with its degrees of freedom from a grid."""
+    p, dfs = z.shape[1], np.geomspace(0.5, 500, 61)
+    low, middle, high = np.quantile(z, [0.2, 0.5, 0.8], axis=0)
+    ellipse = Mixture(np.ones(1), middle[None], np.diag((high - low) ** 2 / 4)[None])
+    for _ in range(12):
+        squares = (((z - ellipse.means) @ ellipse.whiteners[0].T) ** 2).sum(axis=1)
+        typical = np.sort(squares)[((np.arange(300) + 0.5) / 300 * len(z)).astype(int)]
+        df = dfs[_log_student(typical, dfs[:, None], p).sum(axis=1).argmax()]
+        weights = 1 / (df + squares)
+        mean = weights @ z / weights.sum()
+        cov = (weights * (z - mean).T) @ (z - mean) / weights.sum()
+        ellipse = Mixture(np.ones(1), mean[None], cov[None])
+    return ellipse, float(df)
+
+
+def _log_student(squares: Array, df: float | Array, p: int) -> Array:
+    """Return the standard t's log density at these squared radii, plus p log √(2π)."""
+    constant = special.gammaln((df + p) / 2) - special.gammaln(df / 2) - p / 2 * np.log(df / 2)
+    return np.asarray(constant - (df + p) / 2 * np.log1p(squares / df))
+
+
+def _softplus(t: Array) -> Array:
+    return np.asarray(np.maximum(t, 0) + np.log1p(np.exp(-np.abs(t))))
+
+
+def _log_gaussian(z: Array) -> float:
+    """Return the mean log likelihood of the best Gaussian."""
+    return float(gaussian(z).log_peaks[0] - z.shape[1] / 2)
