@@ -64,7 +64,13 @@ def on_terminal() -> bool:
     return sys.stderr is not None and sys.stderr.isatty()
 
 
-def check_output(output: Path | None, inputs: Iterable[Path] = (), *, points: bool = False) -> None:
+def check_output(
+    output: Path | None,
+    inputs: Iterable[Path] = (),
+    *,
+    points: bool = False,
+    option: str = "--output",
+) -> None:
     """Refuse, before any work is done, an output that is an input or cannot be written."""
     if output is None:
         return
@@ -76,6 +82,6 @@ def check_output(output: Path | None, inputs: Iterable[Path] = (), *, points: bo
     for path in inputs:
         files = path.iterdir() if path.is_dir() else [path]
         if output.exists() and any(file.exists() and output.samefile(file) for file in files):
-            raise PMCError(f"--output {output} would overwrite an input; choose another name")
+            raise PMCError(f"{option} {output} would overwrite an input; choose another name")
         if points and path.is_dir() and output.parent.samefile(path):
             raise PMCError(f"--output {output} would later be read as a chain of {path}")

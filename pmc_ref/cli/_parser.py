@@ -73,6 +73,7 @@ def _combine(parser: argparse.ArgumentParser) -> None:
     add("--shared-prior", metavar="NAME", help="the prior that every fit used whole: normal:0,10")
     _output(parser, "write draws from the product to FILE (.csv, .tsv, .txt or .npy)")
     _size(parser, 10_000, "how many draws --output gets")
+    _plot(parser, "the factors and their product")
     add(
         "--different-data",
         action="store_true",
@@ -115,6 +116,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
     )
     add("--independent", action="store_true", help="the draws are independent, not a chain")
     add("--independent-reference", action="store_true", help="the trusted draws are independent")
+    _plot(parser, "the evidence, with histograms and traces,")
     _json(parser)
     _reading(parser)
 
@@ -136,6 +138,11 @@ def _json(parser: argparse.ArgumentParser, text: str = "print the result as JSON
 
 def _output(parser: argparse.ArgumentParser, text: str) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help=text)
+
+
+def _plot(parser: argparse.ArgumentParser, what: str) -> None:
+    text = f"draw {what} in FILE (.png, .svg or .pdf); needs matplotlib"
+    parser.add_argument("--plot", type=Path, metavar="FILE", help=text)
 
 
 def _size(parser: argparse.ArgumentParser, default: int, text: str) -> None:

@@ -12,6 +12,7 @@ from pmc_ref._factors import brief
 from pmc_ref._files import read_source
 from pmc_ref.cli._inputs import read_chains
 from pmc_ref.cli._output import in_shell_terms, say, say_json
+from pmc_ref.cli._pictures import check_plot, plot_check
 from pmc_ref.cli._targets import list_targets, parse_target
 from pmc_ref.errors import PMCError
 
@@ -28,6 +29,8 @@ def run(options: Namespace) -> int:
         raise PMCError("check needs at least one FILE of draws")
     if options.starts and options.reference:
         raise PMCError("--starts needs --target: the starts are exact draws of it")
+    inputs = [*options.files, *(options.reference or ()), options.starts, options.target]
+    check_plot(options.plot, [Path(path) for path in inputs if path])
 
     truth: Any
     files: tuple[Path, ...] = ()
@@ -66,10 +69,12 @@ def run(options: Namespace) -> int:
 
     reason = in_shell_terms(report.reason)
     if options.json:
-        inputs = {"files": list(map(str, source.files)), "columns": names, "target": against}
-        say_json(report.to_dict() | {"reason": reason} | inputs)
+        read = {"files": list(map(str, source.files)), "columns": names, "target": against}
+        say_json(report.to_dict() | {"reason": reason} | read)
     else:
         columns = f"; columns {brief(names)}" if names else ""
         say(f"draws:   {source.describe()}{columns}", f"against: {against}")
         say(f"{report.verdict}: {reason}")
+    if options.plot:
+        plot_check(options.plot, report, source.draws, truth)
     return STATUS[report.verdict]

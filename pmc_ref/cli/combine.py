@@ -17,6 +17,7 @@ from pmc_ref._progress import progress_bar
 from pmc_ref.cli import _inputs
 from pmc_ref.cli._outcome import Factor, Outcome
 from pmc_ref.cli._output import check_output, on_terminal, say, say_json
+from pmc_ref.cli._pictures import check_plot, plot_product
 from pmc_ref.cli._targets import parse_target
 from pmc_ref.errors import PMCError
 from pmc_ref.results import Estimate
@@ -34,6 +35,7 @@ def run(options: Namespace) -> int:
         )
     prior_file = [Path(options.shared_prior)] if options.shared_prior else []
     check_output(options.output, paths + prior_file, points=True)
+    check_plot(options.plot, paths + prior_file)
     factors = _read(paths, options)
     estimator = _choose_estimator(factors, options)
     rng = np.random.default_rng(options.seed)
@@ -41,6 +43,7 @@ def run(options: Namespace) -> int:
         f"each factor is taken to hold the prior to the power 1/{len(factors)} "
         "(otherwise see --shared-prior)"
     )
+    fused = None
     try:
         if estimator == "product":
             draws = [factor.draws for factor in factors if isinstance(factor, Source)]
@@ -66,6 +69,8 @@ def run(options: Namespace) -> int:
         say(*outcome.lines())
         if options.output:
             say(f"wrote {options.size:,} draws of the product to {options.output}")
+    if options.plot:
+        plot_product(options.plot, outcome, fused)
     return 0
 
 

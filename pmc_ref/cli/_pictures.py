@@ -1,0 +1,90 @@
+"""``--plot``: the pictures of ``combine`` and ``check``. Only this option needs matplotlib."""
+
+import re
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pmc_ref._draws import Draws
+from pmc_ref._files import Source
+from pmc_ref.cli._output import check_output
+from pmc_ref.errors import PMCError
+
+if TYPE_CHECKING:
+    from pmc_ref.cli._outcome import Outcome
+
+SUFFIXES = (".png", ".svg", ".pdf")
+#: The most columns in a picture of a product, and in one of a check.
+MAX_PANELS, MAX_ROWS = 12, 4
+
+
+def check_plot(path: Path | None, inputs: Iterable[Path]) -> None:
+    """Refuse, before any work is done, a picture that cannot be made."""
+    if path is None:
+        return
+    check_output(path, inputs, option="--plot")
+    if path.suffix.lower() not in SUFFIXES:
+        raise PMCError(f"cannot write {path}: pictures are written as .png, .svg or .pdf")
+    try:
+        import_module("pmc_ref.plot")
+    except ModuleNotFoundError as error:
+        raise PMCError(f"--plot: {error}") from None
+
+
+def plot_product(path: Path, outcome: "Outcome", fused: Any) -> None:
+    """Draw each column's factors, with the fitted product if there is one, or its quantiles."""
+    from pmc_ref import plot
+    from pmc_ref.plot._histogram import as_law
+
+    factors = [f.draws if isinstance(f, Source) else f for f in outcome.factors]
+    product = as_law(fused, "product") if fused else outcome.results["quantiles"]
+    labels = [str(path) for path in outcome.paths]
+    names = outcome.results["mean"].names
+    count = min(len(outcome.names), MAX_PANELS)
+    across = min(count, 2 if count == 4 else 3)
+    down = -(-count // across)
+    figure = _figure(4.6 * across + 0.6, 3.2 * down + 0.4, count, len(outcome.names))
+    for j in range(count):
+        ax = figure.add_subplot(down, across, j + 1)
+        plot.factors(factors, product, column=names[j] if names else j, labels=labels, ax=ax)
+        if j:
+            ax.get_legend().remove()
+    figure.savefig(path, dpi=120)
+
+
+def plot_check(path: Path, report: Any, draws: Draws, truth: Any) -> None:
+    """Draw the evidence, and the histograms and traces of the columns that it points to."""
+    from pmc_ref import plot
+    from pmc_ref.plot._histogram import as_law
+
+    reference = as_law(truth, "the target")
+    names = draws.names or [f"x{j}" for j in range(draws.values.shape[2])]
+    judged = [j for j, n in enumerate(names) if not draws.names or n in (reference.names or names)]
+    shown = _suspects_first(judged, names, report)[:MAX_ROWS]
+    figure = _figure(13, max(2.5 * len(shown), 3.6) + 0.4, len(shown), len(judged))
+    grid = figure.add_gridspec(len(shown), 3)
+    plot.evidence(report, count=max(5, 3 * len(shown)), ax=figure.add_subplot(grid[:, 0]))
+    for row, j in enumerate(shown):
+        plot.marginal(draws, reference, column=j, ax=figure.add_subplot(grid[row, 1]))
+        plot.trace(draws, column=j, ax=figure.add_subplot(grid[row, 2]))
+    figure.savefig(path, dpi=120)
+
+
+def _suspects_first(columns: list[int], names: Sequence[str], report: Any) -> list[int]:
+    findings = [item.name for item in report.evidence[:20]] or [report.reason]
+
+    def first_mention(j: int) -> int:
+        word = re.compile(rf"(?<![^ ']){re.escape(names[j])}(?![^ '])")
+        return next((i for i, text in enumerate(findings) if word.search(text)), len(findings))
+
+    return sorted(columns, key=first_mention)
+
+
+def _figure(width: float, height: float, shown: int, total: int) -> Any:
+    from matplotlib.figure import Figure
+
+    figure = Figure((width, height), layout="constrained")
+    if shown < total:
+        figure.suptitle(f"{shown} of {total} columns")
+    return figure

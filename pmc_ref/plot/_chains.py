@@ -1,0 +1,112 @@
+"""How chains move: their traces and their autocorrelation."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from pmc_ref import diagnostics
+from pmc_ref._checks import as_count
+from pmc_ref._draws import Draws, as_draws
+from pmc_ref.plot._histogram import pick
+from pmc_ref.plot._style import axes, legend, plain, series
+
+
+def trace(draws: Any, *, column: int | str = 0, chains: int = 3, ax: Axes | None = None) -> Axes:
+    r"""Draw one coordinate :math:`x_t` of some chains against the step :math:`t`.
+
+    Chains that have mixed cover the same band, without trend (Gelman and Rubin, 1992, "Inference
+    from iterative simulation using multiple sequences", Statistical Science 7(4)).
+
+    Parameters
+    ----------
+    draws : array_like, Chains, DataFrame or mapping
+        The chains.
+    column : int or str
+        The coordinate.
+    chains : int
+        How many get a line. They are spread from the lowest mean to the highest, so a stray chain
+        is among them. A grey band shows the range of all.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> draws = np.random.default_rng(0).normal(size=(8, 200, 1))
+    >>> draws[5] += 10
+    >>> trace(draws).lines[-1].get_label()
+    'chain 5'
+    """
+    given = as_draws(draws)
+    j, label = pick(given, column)
+    x = given.values[:, :, j]
+    count = min(as_count(chains, "chains"), len(x))
+    shown = x.mean(axis=1).argsort()[np.linspace(0, len(x) - 1, count).round().astype(int)]
+    ax = axes(ax)
+    if count < len(x):
+        # Past a few thousand steps the band is drawn over runs of them, which looks the same.
+        steps = np.arange(0, x.shape[1], x.shape[1] // 2000 + 1)
+        low = np.minimum.reduceat(x.min(axis=0), steps)
+        high = np.maximum.reduceat(x.max(axis=0), steps)
+        ax.fill_between(steps, low, high, color="0.88", linewidth=0, label=f"all {len(x)}")
+    for k, chain in enumerate(shown):
+        ax.plot(x[chain], linewidth=0.9, label=f"chain {chain}", **series(k))
+    ax.set(xlabel="step", ylabel=label, xmargin=0)
+    if len(x) > 1 and count <= 4:
+        legend(ax, columns=5 if count < 3 else 2 + (count == len(x)), room=0.3)
+    return ax
+
+
+def autocorrelation(
+    draws: Any,
+    *,
+    column: int | str = 0,
+    max_lag: int = 50,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    r"""Draw one coordinate's autocorrelation :math:`\rho_t` against the lag :math:`t`.
+
+    The legend gives the effective sample size, :math:`N / (1 + 2 \sum_{t \ge 1} \rho_t)` (Geyer,
+    1992, "Practical Markov chain Monte Carlo", Statistical Science 7(4)). Call it again with the
+    same `ax` to compare runs.
+
+    Parameters
+    ----------
+    draws : array_like, Chains, DataFrame or mapping
+        The chains.
+    column : int or str
+        The coordinate.
+    max_lag : int
+        The last lag.
+    label : str, optional
+        The line's name in the legend. By default, the coordinate's.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> draws = np.random.default_rng(0).normal(size=20_000).repeat(2)
+    >>> autocorrelation(draws, max_lag=1).lines[0].get_ydata().round(1)
+    array([1. , 0.5])
+    """
+    given = as_draws(draws)
+    j, name = pick(given, column)
+    one = Draws(given.values[:, :, [j]], (given.names[j] if given.names else f"x{j}",))
+    rho = diagnostics.autocorrelation(one, max_lag=max_lag)[:, 0]
+    ess = diagnostics.ess(one, method="mean")[0]
+    ax = axes(ax)
+    text = f"{name if label is None else plain(label)}: ESS {ess:,.0f}"
+    ax.plot(rho, label=text, **series(len(ax.lines)))
+    ax.set(xlabel="lag", ylabel="autocorrelation", xmargin=0)
+    ax.grid(axis="y", color="0.9")
+    legend(ax)
+    return ax

@@ -1,0 +1,96 @@
+"""Columns of draws or of a distribution, and histograms of them that share their bins."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pmc_ref import targets
+from pmc_ref._checks import Array
+from pmc_ref._draws import Draws, _positions, as_draws
+from pmc_ref.errors import PMCError
+from pmc_ref.fusion import Product
+from pmc_ref.plot._style import plain
+
+
+def as_law(law: Any, name: str) -> Draws:
+    """Return draws as they are, and a distribution as enough draws to give smooth curves."""
+    rng = np.random.default_rng(0)  # fixed, so that a picture depends on its arguments alone
+    if isinstance(law, Product):
+        return Draws(law.sample(40_000, rng=rng)[np.newaxis], law.names)
+    if isinstance(law, targets.Target) or hasattr(law, "rvs"):
+        target = targets.from_scipy(law)
+        size = min(500_000, 5_000_000 // target.dim)
+        return Draws(target.sample(size, rng=rng)[np.newaxis])
+    return as_draws(law, name)
+
+
+def position(column: int | str, names: Sequence[str] | None, p: int, name: str) -> int:
+    """Find one column by its position or name."""
+    found = _positions([column], names, p, name)
+    if len(found) > 1:
+        raise PMCError(f"{column!r} is {len(found)} columns of {name}; pick one of them")
+    return found[0]
+
+
+def pick(draws: Draws, column: int | str) -> tuple[int, str]:
+    """Return a column's position and its label."""
+    j = position(column, draws.names, draws.values.shape[2], "draws")
+    return j, plain(draws.names[j] if draws.names else f"x{j}")
+
+
+def partner(j: int, first: Draws, names: Sequence[str] | None, p: int, name: str) -> int:
+    """Find column `j` of `first` among `p` others: by name if both have names."""
+    if first.names and names:
+        return position(first.names[j], names, p, name)
+    if p != first.values.shape[2]:
+        raise PMCError(
+            f"{name} has {p} columns, where {first.values.shape[2]} are needed; give all the "
+            "same columns, or name them"
+        )
+    return j
+
+
+def matching(j: int, first: Draws, other: Draws, name: str) -> Array:
+    """Return the values of `other` that correspond to column `j` of `first`."""
+    return other.points[:, partner(j, first, other.names, other.values.shape[2], name)]
+
+
+def window(x: Array) -> tuple[float, float]:
+    """Return the range of `x`, without thin or heavy tails that would squash the rest."""
+    low, lower, upper, high = np.quantile(x, [0.001, 0.1, 0.9, 0.999])
+    pad, reach = (high - low) / 50, 2 * (upper - lower) or np.inf
+    return max(x.min(), low - pad, lower - reach), min(x.max(), high + pad, upper + reach)
+
+
+def bin_edges(columns: Sequence[Array], count: int) -> Array:
+    """Return about `count` bins for all of `columns`. Whole numbers are kept off the edges."""
+    lows, highs = zip(*map(window, columns), strict=True)
+    low, high = min(lows), max(highs)
+    if max(-low, high) < 2**50 and all((x == x.round()).all() for x in columns):
+        width = max(1, round((high - low) / count))
+        return np.arange(np.floor(low), np.ceil(high) + width + 1, width, dtype=float) - 0.5
+    if high - low <= 1e-13 * abs(high):  # a constant
+        pad = abs(high) / 100 or 1
+        low, high = low - pad, high + pad
+    return np.linspace(low, high, count + 1)
+
+
+def bin_count(size: int) -> int:
+    """Return a number of bins that grows as the cube root of the draws."""
+    return int(np.clip(1.3 * size ** (1 / 3), 10, 50))
+
+
+def heights(x: Array, edges: Array) -> Array:
+    """Return each bin's density. Draws out of view still count in the total."""
+    return np.asarray(np.histogram(x, edges)[0] / (len(x) * np.diff(edges)))
+
+
+def centres(edges: Array) -> Array:
+    return np.asarray(edges[:-1] + np.diff(edges) / 2)
+
+
+def with_unseen(label: str, x: Array, edges: Array) -> str:
+    """Add to an axis label the share of draws beyond its ends, if that is 1% or more."""
+    unseen = np.mean((x < edges[0]) | (x > edges[-1]))
+    return f"{label} ({unseen:.0%} out of view)" if unseen >= 0.01 else label
