@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from pmc_ref import _envelope
-from pmc_ref._checks import Array, PointFunction, as_count, check_rng
+from pmc_ref._checks import Array, PointFunction, as_count, check_rng, show
 from pmc_ref._density import checked_density
 from pmc_ref._distribution import as_distribution
 from pmc_ref._progress import progress_bar
@@ -104,7 +104,8 @@ def sample(
         density = checked_density(log_density, vectorized=vectorized, mapper=mapper)
         raw = checked_density(log_density, vectorized=vectorized, mapper=mapper, check_values=False)
         # How long the search takes must not change the draws, so it has its own generator.
-        search = _envelope.Search(raw, g, np.random.default_rng(rng.integers(2**63)))
+        own_rng = np.random.default_rng(rng.integers(2**63))
+        search = _envelope.Search(raw, g, own_rng, vectorized=vectorized)
         p = search.pilot.shape[1]
         names = as_names(names, None, p)
 
@@ -115,17 +116,18 @@ def sample(
                 raise _envelope.too_low(point, log_ratio, given)
             return given
 
-        log_c = bound_above(*search.maximum())
+        peak, highest = search.maximum()
+        log_c = bound_above(peak, highest)
         search.require_cover(size)
         draws, kept, proposed = np.empty((size, p)), 0, 0
         while kept < size:
             # 1. Propose a batch.
-            x = g.sample(_batch_size(kept, proposed, size, limit, p), rng=rng)
+            x = g.sample(_batch_size(kept, proposed, size, limit, peak), rng=rng)
             log_ratio = density(x) - g.log_density(x)
             # 2. Check the envelope. Draws made under one that was too low are not from q.
             if log_ratio[top := log_ratio.argmax()] > log_c + _envelope.SLACK:
-                point, highest = search.maximum(x[top])
-                log_c, kept, proposed = bound_above(point, max(highest, log_ratio[top])), 0, 0
+                peak, highest = search.maximum(x[top])
+                log_c, kept, proposed = bound_above(peak, max(highest, log_ratio[top])), 0, 0
                 continue
             # 3. Keep a point if u C < q / g. For a uniform u, -log u is exponential.
             accepted = x.compress(log_c < log_ratio + rng.standard_exponential(len(x)), axis=0)
@@ -135,17 +137,17 @@ def sample(
     return Sample(draws, kept / proposed, log_c, proposed, names)
 
 
-def _batch_size(kept: int, proposed: int, size: int, limit: int, p: int) -> int:
+def _batch_size(kept: int, proposed: int, size: int, limit: int, peak: Array) -> int:
     """Return how many points to propose next, unless the job is hopeless."""
     best_rate = (kept + 4 * kept**0.5 + 8) / max(proposed, 1)
     if proposed >= limit or size > best_rate * limit:
         raise PMCError(
             f"only {kept:,} of {proposed:,} proposals were accepted, so {size:,} draws would take "
-            f"more than max_proposals={limit:,}; use a proposal that is closer to the target and "
-            "lands in its support, or a tighter log_bound"
+            f"more than max_proposals={limit:,}; use a tighter log_bound, or a proposal that lands "
+            f"in the support and is closer to the target (their ratio is highest at {show(peak)})"
         )
     needed = (size - kept) * (proposed + 1) / (kept + 1)
-    return int(min(1.05 * needed + 200, max(_BATCH // p, 64), limit - proposed))
+    return int(min(1.05 * needed + 200, max(_BATCH // len(peak), 64), limit - proposed))
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,3 +1,4 @@
+import math
 import re
 
 import numpy as np
@@ -98,8 +99,36 @@ def test_a_sharp_finite_peak_is_not_a_pole(rng):
     assert result.log_bound == pytest.approx(0, abs=0.01)
 
 
+def test_a_mode_far_out_in_the_proposals_tail_is_found(rng):
+    target = targets.gaussian_mixture([0.7, 0.3], [0, 12], [1, 0.25])
+    with pytest.raises(PMCError, match=r"ratio is highest at \[12\.[78]"):  # 12 × 4 / 3.75
+        rejection.sample(target.log_density, stats.norm(0, 2), 1000, rng=rng)
+    result = rejection.sample(target.log_density, stats.cauchy(), 1000, rng=rng)
+    assert mean_agrees(result.draws > 6, 0.3)
+
+
+def test_the_search_follows_a_thin_ridge(rng):
+    def log_density(x):
+        return SQUARE.log_density(x) + x[:, 0] - ((x[:, 0] - x[:, 1]) / 0.003) ** 2
+
+    assert rejection.sample(log_density, SQUARE, 1, rng=rng).log_bound == pytest.approx(1, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    "log_density",
+    [
+        lambda x: np.log(np.cosh(x[0])) - x[0] ** 2 / 2,
+        lambda x: math.log(math.cosh(x[0])) - x[0] ** 2 / 2,
+        lambda x: np.log(np.exp(-((x[0] - 1) ** 2) / 2) + np.exp(-((x[0] + 1) ** 2) / 2) + 1e-300),
+    ],
+)
+def test_arithmetic_that_fails_where_only_the_search_goes_is_harmless(rng, log_density):
+    result = rejection.sample(log_density, stats.norm(0, 2), 3000, rng=rng, vectorized=False)
+    assert mean_agrees(result.draws**2, 2)
+
+
 def test_a_peak_that_the_search_misses_restarts_or_raises(rng):
-    # The search sees about 10,000 points, and the sampler millions.
+    # The search sees about 30,000 points, and the sampler millions.
     spike = on_unit_interval(lambda x: np.log(4) * (abs(x - 0.7) < 3e-6))
     result = rejection.sample(spike, stats.uniform(), 3_000_000, rng=rng)
     assert result.log_bound == pytest.approx(np.log(4), abs=1e-3)
@@ -126,6 +155,13 @@ def test_a_low_envelope_is_refused_with_the_point_and_the_ratio(rng):
         (standard_normal, stats.norm(0, [2, 2, 0.9])),
         (log_pdf(stats.t(3)), stats.t(4)),
         (log_pdf(stats.gamma(3)), stats.expon()),
+        # These fall at first, and rise again only where the proposal never goes.
+        (log_pdf(stats.t(30)), stats.norm(0, 2)),
+        (log_pdf(stats.laplace()), stats.norm(0, 10)),
+        (log_pdf(stats.gamma(3)), stats.lognorm(1, scale=2.5)),
+        (on_unit_interval(lambda x: np.log(x * (1 - x) + 1e-5 / np.sqrt(x))), stats.uniform()),
+        # Only along the diagonal is this target the wider one.
+        (targets.gaussian(0, np.eye(8) + 0.1).log_density, targets.gaussian(np.zeros(8), 1.7)),
     ],
 )
 def test_an_unbounded_ratio_is_refused(rng, log_density, proposal, log_bound):
