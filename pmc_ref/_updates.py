@@ -12,15 +12,16 @@ from pmc_ref._density import checked_density
 from pmc_ref._distribution import Distribution, as_distribution
 from pmc_ref._proposals import Proposal, propose
 from pmc_ref._runs import require_inside
-from pmc_ref.errors import PMCError
+from pmc_ref.errors import MixingError, PMCError
 
 Draw: TypeAlias = Callable[[Array, np.random.Generator], Any]
 Update: TypeAlias = tuple[Any, Draw]
 
 #: The proposals that one conditional draw by rejection may take.
 _MAX_TRIES = 10**6
-#: A slice's interval steps out by at most this many widths.
-_MAX_WIDTHS = 100
+#: A slice's interval grows by this factor, at most this many times.
+_GROWTH, _MAX_LEVELS = 4.0, 50
+_ENDS = np.array([[0], [1]])
 
 
 def as_block(block: Any, p: int) -> list[int]:
@@ -126,7 +127,12 @@ class _RejectionDraw:
             return _replace(x[:1].repeat(len(y), axis=0), block, y)
 
         # The search only decides whether to raise, so it need not use up the caller's numbers.
-        search = _envelope.Search(lambda y: raw(whole(y)), self.proposal, np.random.default_rng(0))
+        search = _envelope.Search(
+            lambda y: raw(whole(y)),
+            self.proposal,
+            np.random.default_rng(0),
+            vectorized=self.vectorized,
+        )
         point, log_ratio = search.maximum()
         if log_ratio > (bound := self._bounds(x[:1])[0]) + _envelope.SLACK:
             raise _envelope.too_low(whole(point[np.newaxis])[0], log_ratio, bound)
@@ -144,11 +150,12 @@ class _RejectionDraw:
 def by_slice(
     log_density: PointFunction, index: int, *, width: float = 1.0, vectorized: bool = True
 ) -> Update:
-    r"""Update one coordinate by slice sampling, which needs no envelope and little tuning.
+    r"""Update one coordinate by slice sampling, which needs no envelope and no tuning.
 
-    Draw a height :math:`u` uniformly below :math:`q(x)`, step out an interval until both its ends
-    leave the slice :math:`\{q > u\}`, and draw from it, shrinking it after each miss
-    (Neal, 2003, "Slice sampling", Annals of Statistics 31(3), figures 3 and 5).
+    Draw a height :math:`u` uniformly below :math:`q(x)`, and grow an interval until both its ends
+    leave the slice :math:`\{q > u\}`. Draw from it, shrinking it after each miss. Keep the draw
+    only if it would have led to the same interval. This is the doubling procedure of Neal (2003,
+    "Slice sampling", Annals of Statistics 31(3)), with a fresh grid for each size of interval.
 
     Parameters
     ----------
@@ -157,7 +164,7 @@ def by_slice(
     index : int
         The coordinate to update.
     width : float
-        A guess at the conditional's width. A move is at most 100 widths long, so guess high.
+        A guess at the conditional's width. A wrong guess costs time only as its logarithm.
     vectorized : bool
         If false, `log_density` takes one point ``(p,)``.
 
@@ -186,23 +193,34 @@ def by_slice(
             points[:, index] = values
             return density(points) >= log_height[rows]
 
-        # Step out. Splitting the allowance at random between the ends keeps the move reversible.
-        ends = now + width * (np.array([[0], [1]]) - rng.random(n))
-        allowance = rng.integers(_MAX_WIDTHS, size=n)
-        allowance = np.array([allowance, _MAX_WIDTHS - 1 - allowance])
-        while allowance.any():
-            sides, rows = allowance.nonzero()
-            inside = in_slice(rows, ends[sides, rows])
-            ends[sides, rows] += inside * width * (2 * sides - 1)
-            allowance[sides, rows] = inside * (allowance[sides, rows] - 1)
+        # 1. Lay ever coarser grids at random, until the cell around x has both ends outside.
+        ends, rows, grids = np.empty((2, n)), np.arange(n), []
+        while len(rows):
+            if len(grids) == _MAX_LEVELS:
+                raise MixingError(
+                    f"the slice through {show(x[rows[0]])} has no end along coordinate {index}, "
+                    "so the density seems improper; log_density must be -inf outside the support"
+                )
+            spacing = width * _GROWTH ** len(grids)
+            ends[:, rows] = cell = now[rows] + spacing * (_ENDS - rng.random(len(rows)))
+            too_short = in_slice(np.tile(rows, 2), cell.ravel()).reshape(2, -1).any(axis=0)
+            rows = rows[too_short]
+            grids.append((rows, cell[0, too_short], spacing))
 
-        # Draw, and shrink the interval towards the current point after each miss.
+        # 2. Draw, and shrink the interval towards the current point after each miss.
         result, rows = np.empty(n), np.arange(n)
         while len(rows):
             low, high = ends[:, rows]
             result[rows] = values = low + (high - low) * rng.random(len(rows))
             rows = rows[~in_slice(rows, values) & (values != now[rows])]
             ends[1 * (result[rows] > now[rows]), rows] = result[rows]
+
+        # 3. If a finer grid would have stopped the search from the new point, there is no way back.
+        for rows, origin, spacing in grids[:-1]:
+            cell = origin + spacing * (_ENDS + (result[rows] - origin) // spacing)
+            inside = in_slice(np.tile(rows, 2), cell.ravel()).reshape(2, -1)
+            stay = rows[~inside.any(axis=0)]
+            result[stay] = now[stay]
         return result
 
     return index, draw

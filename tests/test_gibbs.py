@@ -87,8 +87,33 @@ def test_slice_keeps_a_bimodal_target_at_any_width(rng, width):
     x = gibbs.step([gibbs.by_slice(target.log_density, 0, width=width)], start, rng=rng)
     cuts = np.linspace(-2, 3, 11)
     cdf = 0.3 * stats.norm.cdf(cuts, -1.5, 0.3) + 0.7 * stats.norm.cdf(cuts, 1.5)
-    assert (x != start).all()
+    assert (x != start).mean() > 0.8
     assert mean_agrees(x < cuts, cdf)
+
+
+def test_slice_does_not_drain_a_wide_piece_into_a_narrow_one(rng):
+    # An interval grown from the wide piece often holds the narrow one, but not the reverse.
+    def log_density(x):
+        return np.where((abs(x - 2) < 2) | (abs(x - 4.7) < 0.2), 0, -np.inf)
+
+    start = rng.uniform(0, 4.4, (20_000, 1))
+    start += 0.5 * (start > 4)
+    x = gibbs.step([gibbs.by_slice(log_density, 0)] * 10, start, rng=rng)
+    assert ((x > 4) != (start > 4)).mean() > 0.02
+    assert mean_agrees(x > 4, 1 / 11)
+    assert not mean_agrees(x > 4, 1.2 / 11)
+
+
+def test_slice_needs_no_width_for_scales_far_apart_or_a_far_start(rng):
+    scales = np.array([1e-6, 1, 1e6])
+    updates = [gibbs.by_slice(lambda x: standard_normal(x / scales), j) for j in range(3)]
+    chains = gibbs.sample(updates, [1, 1e5, 1], 100, rng=rng)
+    assert covers(chains.estimate(lambda x: (x / scales) ** 2), 1)
+
+
+def test_an_endless_slice_is_refused(rng):
+    with pytest.raises(MixingError, match="improper"):
+        gibbs.sample([gibbs.by_slice(lambda x: -np.logaddexp(0, x), 0)], [0], 5, rng=rng)
 
 
 def test_metropolis_blocks_use_no_stale_density(rng):
