@@ -1,0 +1,3 @@
+"""Keep pytest out of the folders that building the site makes."""
+
+collect_ignore = ["_build", "chapters"]
