@@ -13,7 +13,7 @@ figure = Figure((10.5, 3.3), layout="constrained")
 left, middle, right = figure.subplots(1, 3)
 
 fault = FAULTS["stale_gibbs"]
-plot.joint(fault.draws(rng=rng, chains=2000, size=100).reshape(-1, 2), fault.target, ax=left)
+plot.joint(fault.draws(rng=rng, chains=5000, size=200).reshape(-1, 2), fault.target, ax=left)
 left.set_title("A Gibbs sampler with a bug")
 report = fault.check(rng=rng)
 plot.evidence(report, count=3, ax=middle).set_title(f"The oracle's verdict: {report.verdict}")

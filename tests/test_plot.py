@@ -94,8 +94,9 @@ def test_joint_contours_enclose_their_masses(dim, columns, ax, rng):
     target = targets.gaussian(mean, sd**2)
     draws = target.sample(40_000, rng=rng)
     assert plot.joint(draws, target, columns=columns, ax=ax) is ax
-    mesh, contours = ax.collections
-    for path, mass in zip(contours.get_paths(), [0.95, 0.8, 0.5, 0.2], strict=True):
+    mesh, *both = ax.collections
+    paths = [path for contours in both for path in contours.get_paths()]
+    for path, mass in zip(paths, 2 * [0.95, 0.8, 0.5, 0.2], strict=True):
         z = (path.vertices - mean[list(columns)]) / sd[list(columns)]
         assert stats.chi2(2).cdf((z**2).sum(axis=1)).mean() == pytest.approx(mass, abs=0.03)
     for side, j, axis in zip(ax.child_axes, columns, (0, 1), strict=True):
@@ -105,18 +106,27 @@ def test_joint_contours_enclose_their_masses(dim, columns, ax, rng):
         np.testing.assert_allclose(shares, heights * np.diff(edges), atol=1e-3)
 
 
+def test_joint_contours_of_wrong_draws_stand_apart(ax, rng):
+    plot.joint(rng.normal([1, 0], size=(40_000, 2)), targets.gaussian([0, 0], 1), ax=ax)
+    centres = [
+        contours.get_paths()[2].get_extents().get_points().mean(axis=0)
+        for contours in ax.collections[1:]
+    ]
+    np.testing.assert_allclose(centres, [[0, 0], [1, 0]], atol=0.2)  # within a cell
+
+
 def test_a_flat_target_has_no_contours(ax, rng):
     plot.joint(rng.random((500, 2)), targets.uniform(0, [1, 1]), ax=ax)
     assert len(ax.collections) == 1
 
 
-def test_trace_shows_stray_chains_and_the_range_of_all(ax, rng):
+def test_trace_shows_stray_chains_and_dots_for_all(ax, rng):
     draws = rng.normal(size=(30, 5000, 2))
     draws[17, :, 1] -= 9
-    draws[4, 4321, 1] = 99
+    draws[4, 0, 1] = 99
     plot.trace(draws, column=1, ax=ax)
     np.testing.assert_array_equal(line(ax, "chain 17")[1], draws[17, :, 1])
-    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == 99
+    assert ax.collections[0].get_offsets()[:, 1].max() == 99
     assert len({x.get_linestyle() for x in ax.lines}) == len(ax.lines) == 3
 
 

@@ -45,7 +45,8 @@ print(f"Z = 1/{1 / over_square(bowl):.4f}")
 
 # %%
 # In the library it is a *target*: a log density, an exact sampler and the exact moments. Points
-# are always the rows of an array, so ``x[:, 0]`` is the first coordinate of every point.
+# are always the rows of an array, so ``x[:, 0]`` is the first coordinate of every point. On the
+# right below, shading and dashed contours show the draws, and solid lines the target.
 
 q = targets.quadratic()
 draws = q.sample(100_000, rng=rng)

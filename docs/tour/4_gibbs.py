@@ -44,7 +44,7 @@ print(f"variance {variance.value:.4f} ± {variance.stderr:.4f}, exact {7 / 60:.4
 
 
 def zigzag(path, ax):
-    ax.plot(*path.T, "o-", drawstyle="steps-post", color="C4", markersize=3.5, linewidth=1)
+    ax.plot(*path.T, "o-", drawstyle="steps-post", color="C0", markersize=3.5, linewidth=1)
     ax.plot(*path[0], "k*", markersize=11)  # the start
     ax.set(xlabel="x0", ylabel="x1")
 
@@ -100,9 +100,10 @@ plt.show()
 _, (left, right) = plt.subplots(1, 2, figsize=(8, 3.4), layout="constrained")
 for rho in (0.5, 0.9, 0.99):
     target, updates = normal_pair(rho)
-    run = gibbs.sample(updates, [0, 0], 3000, rng=rng)
-    ess, exact = diagnostics.ess(run)[0], run.draws[:, :, 0].size * (1 - rho**2) / (1 + rho**2)
-    print(f"rho {rho:4}: ESS {ess:6,.0f}, by the formula {exact:6,.0f}")
+    run = gibbs.sample(updates, [0, 0], 10_000, rng=rng)
+    ess = diagnostics.ess(run, method="mean")[0]
+    exact = run.draws[:, :, 0].size * (1 - rho**2) / (1 + rho**2)
+    print(f"rho {rho:4}: ESS {ess:7,.0f}, by the formula {exact:7,.0f}")
     plot.autocorrelation(run, max_lag=100, label=f"ρ = {rho}", ax=right)
     # sphinx_gallery_start_ignore
     assert 0.6 < ess / exact < 1.5

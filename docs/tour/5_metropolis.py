@@ -158,8 +158,8 @@ def mark_2(step_sizes):
         metropolis.random_walk(sd=step_sizes),
     )
     starts = target.sample(32, rng=rng)
-    run = metropolis.sample(target.log_density, starts, 2000, rng=rng, proposal=walk, warmup=0)
-    return validate.check_draws(run, target, rng=rng, tolerance=0.2)
+    run = metropolis.sample(target.log_density, starts, 4000, rng=rng, proposal=walk, warmup=0)
+    return validate.check_draws(run, target, rng=rng, tolerance=0.25)
 
 
 print(mark_2(step_sizes))

@@ -87,10 +87,10 @@ print("a line:", product.pmc(gammas, None, **plain))
 print(estimate)
 
 # %%
-# **No overlap.** If the factors are far apart, no pair comes near :math:`D = 0`. The product lies
-# in tails that the draws say nothing about. Below, a normal factor meets a Student t with 30
-# degrees of freedom. Their draws look alike, so the line reads halfway. But the t has the heavier
-# tail, and gives way.
+# **No overlap.** If the factors are far apart, no pair comes near :math:`D = 0`. The product then
+# depends on tails that the draws say nothing about. Below, a normal factor meets a Student t with
+# 30 degrees of freedom. Their draws look alike, so the line reads about halfway. But the t has the
+# heavier tail, and the product stays near the normal.
 
 far = targets.product([stats.norm(0), stats.t(30, 16)])
 distant = [factor.sample(20_000, rng=rng) for factor in far.factors]

@@ -50,7 +50,7 @@ def exhibit(fault):
     print(fault.source)
     _, axs = plt.subplots(2, 2, figsize=(8, 6), height_ratios=[5, 3], layout="constrained")
     for wrong, report, (above, below) in zip((False, True), judge(fault), axs.T, strict=True):
-        x = fault.draws(rng=rng, wrong=wrong, chains=3000, size=60).reshape(-1, 2)
+        x = fault.draws(rng=rng, wrong=wrong, chains=3000, size=100).reshape(-1, 2)
         title = f"{'wrong' if wrong else 'right'}: variance {x[:, 0].var():.4f}"
         plot.joint(x, fault.target, ax=above).set_title(title)
         plot.evidence(report, count=3, ax=below)
@@ -62,7 +62,7 @@ exhibit(FAULTS["dropped_rejections"])
 # %%
 # **An envelope of 1.5.** The marginal density peaks at 2, and the conditional at an edge of the
 # square at 1.5. But through the middle the conditional is :math:`12 (x - 1/2)^2`, which reaches 3.
-# The cut-off peaks lower the variance to 0.1122. You would hardly see that in a histogram.
+# The cut-off peaks lower the variance to 0.1122. Only the ends of the histograms show it.
 
 exhibit(FAULTS["low_envelope"])
 
@@ -77,7 +77,7 @@ exhibit(FAULTS["stale_gibbs"])
 # %%
 # More that a picture shows
 # -------------------------
-# Each of these is a slip of one line. Print ``FAULTS[name].source`` to see it.
+# Each of these is a small slip. Print ``FAULTS[name].source`` to see it.
 
 names = [
     "no_hastings_term",

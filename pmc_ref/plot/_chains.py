@@ -26,7 +26,7 @@ def trace(draws: Any, *, column: int | str = 0, chains: int = 3, ax: Axes | None
         The coordinate.
     chains : int
         How many get a line. They are spread from the lowest mean to the highest, so a stray chain
-        is among them. A grey band shows the range of all.
+        is among them. Grey dots show all of them, thinned.
     ax : matplotlib.axes.Axes, optional
         Where to draw.
 
@@ -48,16 +48,14 @@ def trace(draws: Any, *, column: int | str = 0, chains: int = 3, ax: Axes | None
     shown = x.mean(axis=1).argsort()[np.linspace(0, len(x) - 1, count).round().astype(int)]
     ax = axes(ax)
     if count < len(x):
-        # Past a few thousand steps the band is drawn over runs of them, which looks the same.
-        steps = np.arange(0, x.shape[1], x.shape[1] // 2000 + 1)
-        low = np.minimum.reduceat(x.min(axis=0), steps)
-        high = np.maximum.reduceat(x.max(axis=0), steps)
-        ax.fill_between(steps, low, high, color="0.88", linewidth=0, label=f"all {len(x)}")
+        steps = np.arange(0, x.shape[1], x.size // 20_000 + 1)
+        dots = np.tile(steps, len(x)), x[:, steps].ravel()
+        ax.scatter(*dots, s=6, color="0.85", linewidths=0, rasterized=True, label=f"all {len(x)}")
     for k, chain in enumerate(shown):
         ax.plot(x[chain], linewidth=0.9, label=f"chain {chain}", **series(k))
     ax.set(xlabel="step", ylabel=label, xmargin=0)
-    if len(x) > 1 and count <= 4:
-        legend(ax, columns=5 if count < 3 else 2 + (count == len(x)), room=0.3)
+    if len(x) > 1 and count <= 3:
+        legend(ax, columns=4, room=0.2)
     return ax
 
 

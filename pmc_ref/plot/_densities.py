@@ -4,14 +4,14 @@ from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from scipy import ndimage
 
-from pmc_ref import targets
 from pmc_ref._checks import Array
 from pmc_ref._draws import Draws, as_draws
 from pmc_ref.errors import PMCError
 from pmc_ref.plot import _histogram as hist
-from pmc_ref.plot._style import SKY, axes, legend
+from pmc_ref.plot._style import RED, SKY, axes, legend
 
 #: The target's contours enclose these shares of its mass.
 _MASSES = np.array([0.95, 0.8, 0.5, 0.2])
@@ -70,10 +70,10 @@ def joint(
 ) -> Axes:
     r"""Draw the joint density of two coordinates, with their marginals, against the target.
 
-    Darker cells hold more draws. The target's contours bound the smallest regions
+    Darker cells hold more draws. The target's solid contours bound the smallest regions
     :math:`\{x : \pi(x) \ge c\}` that hold 20%, 50%, 80% and 95% of its mass (Hyndman, 1996,
-    "Computing and graphing highest density regions", The American Statistician 50(2)). They are
-    exact for a continuous target in two dimensions, and otherwise from smoothed draws.
+    "Computing and graphing highest density regions", The American Statistician 50(2)). The
+    draws' dashed contours are at the same heights :math:`c`, so right draws follow the solid ones.
 
     Parameters
     ----------
@@ -91,6 +91,7 @@ def joint(
 
     Examples
     --------
+    >>> from pmc_ref import targets
     >>> q = targets.quadratic()
     >>> ax = joint(q.sample(5000, rng=np.random.default_rng(0)), q)
     >>> top, right = ax.child_axes
@@ -110,11 +111,7 @@ def joint(
     # The scale stops short of the darkest blue, so that black contours show everywhere.
     ax.pcolormesh(x_edges, y_edges, counts.T, cmap="Blues", vmin=0, vmax=1.3 * counts.max())
     if reference:
-        order = [hist.pick(tested, column)[0] for column in columns]
-        x, y, height, at_draws = _surface(target, order, xs[1], ys[1], x_edges, y_edges)
-        if np.ptp(at_draws) > 0:  # a flat density has no contours
-            levels = np.unique(np.quantile(at_draws, 1 - _MASSES))
-            ax.contour(x, y, height, levels, colors="black", linewidths=0.9)
+        _contours(ax, xs, ys, (x_edges, y_edges))
     top = ax.inset_axes((0, 1.02, 1, 0.2), sharex=ax)
     right = ax.inset_axes((1.02, 0, 0.2, 1), sharey=ax)
     _bars(top, xs, x_edges, "vertical")
@@ -122,12 +119,15 @@ def joint(
     top.set_axis_off()
     right.set_axis_off()
     if reference:
+        bars, line = top.get_legend_handles_labels()[0]
         top.legend(
+            [(bars, Line2D([], [], color=RED, linestyle="--")), line],
+            ["draws", "target"],
             loc="lower left",
             bbox_to_anchor=(1.01, 0),
             fontsize="x-small",
             frameon=False,
-            handlelength=1,
+            handlelength=1.6,
             handletextpad=0.4,
             borderaxespad=0,
         )
@@ -155,20 +155,16 @@ def _bars(
         ax.plot(x, y, color="black", linewidth=1.3, marker=marker, markersize=3, label="target")
 
 
-def _surface(
-    target: Any, order: list[int], xs: Array, ys: Array, x_edges: Array, y_edges: Array
-) -> tuple[Array, Array, Array, Array]:
-    """Return a grid, the target's density on it up to a constant, and that at the draws."""
-    if isinstance(target, targets.Target) or hasattr(target, "rvs"):
-        exact = targets.from_scipy(target)
-        if exact.dim == 2 and not exact.discrete and order[0] != order[1]:
-            x, y = (np.linspace(edges[0], edges[-1], 200) for edges in (x_edges, y_edges))
-            on_grid = exact.log_density(np.dstack(np.meshgrid(x, y)).reshape(-1, 2)[:, order])
-            at_draws = exact.log_density(np.column_stack([xs, ys])[:20_000, order])
-            top = np.quantile(at_draws, 0.9)
-            on_grid, at_draws = (np.exp(np.minimum(v - top, 5)) for v in (on_grid, at_draws))
-            return x, y, on_grid.reshape(200, 200), at_draws
-    counts = np.histogram2d(xs, ys, (x_edges, y_edges))[0]
-    smooth = ndimage.gaussian_filter(counts, 0.5 if len(xs) > 50_000 else 1)
-    at_draws = smooth.repeat(counts.astype(int).ravel())
-    return hist.centres(x_edges), hist.centres(y_edges), smooth.T, at_draws
+def _contours(ax: Axes, xs: list[Array], ys: list[Array], edges: tuple[Array, Array]) -> None:
+    """Draw both contours from equally smoothed histograms, so that smoothing shifts both alike."""
+    counts = [np.histogram2d(x, y, edges)[0].T for x, y in zip(xs, ys, strict=True)]
+    smooth = [ndimage.gaussian_filter(count, 1) for count in counts]
+    order = np.argsort(-smooth[1], axis=None)  # the target's cells, from the densest down
+    levels = np.interp(_MASSES * len(xs[1]), counts[1].flat[order].cumsum(), smooth[1].flat[order])
+    if np.ptp(levels) <= 2 * np.sqrt(levels.mean()):  # a flat density has only noise to show
+        return
+    grid, shares = [hist.centres(e) for e in edges], np.unique(levels) / len(xs[1])
+    ax.contour(*grid, smooth[1] / len(xs[1]), shares, colors="black", linewidths=0.9)
+    ax.contour(
+        *grid, smooth[0] / len(xs[0]), shares, colors=RED, linewidths=1.3, linestyles="dashed"
+    )

@@ -57,10 +57,10 @@ def evidence(report: Report, *, count: int = 5, ax: Axes | None = None) -> Axes:
     for row, item in enumerate(items):
         colour, hatch = (ORANGE, "///") if item.strength >= 1 else (SKY, None)
         length = min(item.strength, _LONGEST)
-        ax.barh(row + 0.76, length, 0.26, color=colour, hatch=hatch, edgecolor="black", lw=0.5)
+        ax.barh(row + 0.8, length, 0.24, color=colour, hatch=hatch, edgecolor="black", lw=0.5)
         words = f"{plain(item.name)}\n{str(item).removeprefix(f'{item.name}: ')}"
         ax.text(0.02, row + 0.6, words, va="bottom", size="x-small", in_layout=False, clip_on=True)
-    ax.vlines(np.ones(len(items)), *np.add.outer([0.58, 0.94], range(len(items))), color="black")
+    ax.vlines(np.ones(len(items)), *np.add.outer([0.63, 0.97], range(len(items))), color="black")
     ax.set(xlim=(0, _LONGEST), ylim=(len(items) + 0.05, -0.1), yticks=[])
     ax.set_xticks([0, 1, _LONGEST], ["0", "1: fail", "2+"])
     ax.set_xlabel("evidence against the sampler")

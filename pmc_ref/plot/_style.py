@@ -42,4 +42,4 @@ def legend(ax: Axes, columns: int = 1, room: float = 0.0) -> None:
         ax.update_datalim([(ax.dataLim.x0, ax.dataLim.y1 + room * ax.dataLim.height)])
         ax.autoscale_view()
     place: Any = "upper center" if columns > 1 else "best"
-    ax.legend(loc=place, ncols=columns, fontsize="small", columnspacing=1, framealpha=0.85)
+    ax.legend(loc=place, ncols=columns, fontsize="small", columnspacing=0.8, handletextpad=0.4)

@@ -18,6 +18,8 @@ class Quadratic(Target):
     --------
     >>> print(Quadratic().marginal_cdf(0.25))
     0.34375
+    >>> print(Quadratic().conditional_cdf(0.25, given=0.5).round(6))
+    0.4375
     """
 
     def __init__(self) -> None:

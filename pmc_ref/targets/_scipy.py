@@ -123,10 +123,11 @@ class Dirichlet(Multivariate):
 
 
 def from_scipy(frozen: Any) -> Target:
-    """Return a frozen `scipy.stats` distribution as a target.
+    r"""Return a frozen `scipy.stats` distribution as a target.
 
     The log density is its ``logpdf`` or ``logpmf``, and the sampler its ``rvs`` (Virtanen et al.,
-    2020, "SciPy 1.0", Nature Methods 17). Normal distributions also get their gradient.
+    2020, "SciPy 1.0", Nature Methods 17). Independent coordinates have
+    :math:`\log \pi(x) = \sum_j \log f_j(x_j)`. Normal distributions also get their gradient.
 
     Parameters
     ----------
