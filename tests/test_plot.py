@@ -31,7 +31,6 @@ def ax():
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(matplotlib.rcParams, "svg.fonttype", "none")  # text stays searchable
 
 
 def words(path):
@@ -207,7 +206,8 @@ def test_names_stay_text(rng):
     plot.autocorrelation(draws, column=1, ax=axs[3])
     plot.factors([draws] * 3, labels=ODD_NAMES, ax=axs[4])
     plot.evidence(report, ax=axs[5])
-    figure.savefig("names.svg")
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig("names.svg")
     found = words("names.svg")
     assert [sum(text.startswith(name) for text in found) for name in ODD_NAMES] == [6, 2, 2]
 
@@ -280,6 +280,19 @@ def test_a_wide_check_shows_the_guilty_column(rng):
     command = "check wide.npy --target normal:0,1,dim=12 --independent --plot out.svg"
     assert main(command.split()) == 1
     assert {"x11", "4 of 12 columns"} <= set(words("out.svg"))
+
+
+@pytest.mark.usefixtures("folder")
+def test_steps_are_drawn_in_the_order_of_their_starts(monkeypatch, rng):
+    Path("target.json").write_text('{"mean": [0, 100], "cov": [1, 1]}')
+    for path, order in [("starts.csv", ["a", "b"]), ("states.csv", ["b", "a"])]:
+        table = pd.DataFrame(rng.normal([0, 100], size=(2000, 2)), columns=["a", "b"])
+        table[order].to_csv(path, index=False)
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *args, **kwargs: figures.append(figure))
+    command = "check states.csv --starts starts.csv --target target.json --plot out.png"
+    assert main(command.split()) == 0
+    assert all(np.ptp(ax.get_xlim()) < 20 for ax in figures[0].axes[1::2])
 
 
 @pytest.mark.usefixtures("files")

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pmc_ref._draws import Draws
+from pmc_ref._draws import Draws, as_draws
 from pmc_ref._files import Source
 from pmc_ref.cli._output import check_output
 from pmc_ref.errors import PMCError
@@ -44,20 +44,22 @@ def plot_product(path: Path, outcome: "Outcome", fused: Any) -> None:
     count = min(len(outcome.names), MAX_PANELS)
     across = min(count, 2 if count == 4 else 3)
     down = -(-count // across)
-    figure = _figure(4.6 * across + 0.6, 3.2 * down + 0.4, count, len(outcome.names))
+    figure = _figure(4.6 * across + 0.6, 3.2 * down + 0.8, count, len(outcome.names))
     for j in range(count):
         ax = figure.add_subplot(down, across, j + 1)
         plot.factors(factors, product, column=names[j] if names else j, labels=labels, ax=ax)
-        if j:
-            ax.get_legend().remove()
-    figure.savefig(path, dpi=120)
+        ax.get_legend().remove()
+    figure.legend(*ax.get_legend_handles_labels(), loc="outside lower center", ncols=across + 1)
+    _save(figure, path)
 
 
-def plot_check(path: Path, report: Any, draws: Draws, truth: Any) -> None:
+def plot_check(path: Path, report: Any, draws: Draws, truth: Any, starts: Draws | None) -> None:
     """Draw the evidence, and the histograms and traces of the columns that it points to."""
     from pmc_ref import plot
     from pmc_ref.plot._histogram import as_law
 
+    if starts and starts.names and set(starts.names) == set(draws.names or ()):
+        draws = as_draws(draws, columns=starts.names)  # the target's order, as in the check
     reference = as_law(truth, "the target")
     names = draws.names or [f"x{j}" for j in range(draws.values.shape[2])]
     judged = [j for j, n in enumerate(names) if not draws.names or n in (reference.names or names)]
@@ -68,7 +70,7 @@ def plot_check(path: Path, report: Any, draws: Draws, truth: Any) -> None:
     for row, j in enumerate(shown):
         plot.marginal(draws, reference, column=j, ax=figure.add_subplot(grid[row, 1]))
         plot.trace(draws, column=j, ax=figure.add_subplot(grid[row, 2]))
-    figure.savefig(path, dpi=120)
+    _save(figure, path)
 
 
 def _suspects_first(columns: list[int], names: Sequence[str], report: Any) -> list[int]:
@@ -88,3 +90,10 @@ def _figure(width: float, height: float, shown: int, total: int) -> Any:
     if shown < total:
         figure.suptitle(f"{shown} of {total} columns")
     return figure
+
+
+def _save(figure: Any, path: Path) -> None:
+    from matplotlib import rc_context
+
+    with rc_context({"svg.fonttype": "none"}):  # an SVG's text stays text, in the viewer's fonts
+        figure.savefig(path, dpi=120)

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +56,8 @@ def run(options: Namespace) -> int:
 
     rng = np.random.default_rng(options.seed)
     settings = {"rng": rng, "alpha": options.alpha, "tolerance": options.tolerance}
-    if options.starts:
-        starts = read_source(options.starts).draws
+    starts = read_source(options.starts).draws if options.starts else None
+    if starts:
         report = validate.check_steps(starts, source.draws, truth, **settings)
     else:
         report = validate.check_draws(
@@ -76,5 +77,5 @@ def run(options: Namespace) -> int:
         say(f"draws:   {source.describe()}{columns}", f"against: {against}")
         say(f"{report.verdict}: {reason}")
     if options.plot:
-        plot_check(options.plot, report, source.draws, truth)
+        plot_check(options.plot, replace(report, reason=reason), source.draws, truth, starts)
     return STATUS[report.verdict]

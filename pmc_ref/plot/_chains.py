@@ -38,8 +38,8 @@ def trace(draws: Any, *, column: int | str = 0, chains: int = 3, ax: Axes | None
     --------
     >>> draws = np.random.default_rng(0).normal(size=(8, 200, 1))
     >>> draws[5] += 10
-    >>> trace(draws).lines[-1].get_label()
-    'chain 5'
+    >>> "chain 5" in trace(draws).get_legend_handles_labels()[1]
+    True
     """
     given = as_draws(draws)
     j, label = pick(given, column)
@@ -51,7 +51,7 @@ def trace(draws: Any, *, column: int | str = 0, chains: int = 3, ax: Axes | None
         steps = np.arange(0, x.shape[1], x.size // 20_000 + 1)
         dots = np.tile(steps, len(x)), x[:, steps].ravel()
         ax.scatter(*dots, s=6, color="0.85", linewidths=0, rasterized=True, label=f"all {len(x)}")
-    for k, chain in enumerate(shown):
+    for k, chain in enumerate(np.sort(shown)):
         ax.plot(x[chain], linewidth=0.9, label=f"chain {chain}", **series(k))
     ax.set(xlabel="step", ylabel=label, xmargin=0)
     if len(x) > 1 and count <= 3:
