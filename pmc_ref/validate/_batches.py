@@ -45,18 +45,19 @@ def compare_chains(
     """Compare chains with `trusted` ones or, if there are none, with `exact` draws."""
     _, count, n = chains.shape
     scouted = None
-    if layout.dim > FEW and trusted is None and count * n >= 1000 and n >= 16:
-        early = chains[:, :, : n // 8].reshape(len(chains), -1)
-        scouted = (pilot, early[:, :: early.shape[1] // affordable(layout) + 1])
-        chains = chains[:, :, n // 8 :]
+    if layout.dim > FEW and count * n >= 1000 and n >= 16:
+        # The first eighth scouts for where to look, and takes no part in the test.
+        early, chains = _split_early(chains, affordable(layout))
+        known, trusted = (pilot, None) if trusted is None else _split_early(trusted, PILOT)
+        scouted = (known, early)
     statistics = Statistics(layout, pilot, scouted)
-    seen = _average(statistics, chains)
+    seen = _average(statistics, chains, pilot)
     if trusted is None:
         core = statistics.core
         effective = np.max(statistics.sd[core] ** 2 / seen.variance[core], initial=PILOT)
         right = _exact_average(statistics, exact, min(effective, count * n))
     else:
-        right = _average(statistics, trusted)
+        right = _average(statistics, trusted, chains.reshape(len(chains), -1))
 
     gap, variance = seen.mean - right.mean, seen.variance + right.variance
     error, slack = np.sqrt(variance), seen.slack + right.slack
@@ -71,6 +72,13 @@ def compare_chains(
     return judge.accept(evidence, count * n, *statistics.coarsest(np.abs(gap) + margin))
 
 
+def _split_early(chains: Array, most: int) -> tuple[Array, Array]:
+    """Return at most `most` draws from the first eighth of the chains, and the rest of them."""
+    cut = chains.shape[2] // 8
+    early = chains[:, :, :cut].reshape(len(chains), -1)
+    return early[:, :: early.shape[1] // most + 1], chains[:, :, cut:]
+
+
 def _exact_average(statistics: Statistics, exact: Exact, effective: float) -> Average:
     """Average over enough exact draws that their noise adds little to the chains'."""
     wanted = np.clip(affordable(statistics.layout), effective, 10 * effective)
@@ -82,8 +90,8 @@ def _exact_average(statistics: Statistics, exact: Exact, effective: float) -> Av
     return Average(mean.astype(float), variance, np.full_like(variance, total), 0 * variance)
 
 
-def _average(statistics: Statistics, chains: Array) -> Average:
-    """Average over chains, erring towards too large a variance."""
+def _average(statistics: Statistics, chains: Array, others: Array) -> Average:
+    """Average over chains, erring towards too large a variance. `others` is the other sample."""
     _, count, n = chains.shape
     blocks, spread = _block_means(statistics, chains)
     mean, total = blocks.mean(axis=(1, 2)), count * n
@@ -96,11 +104,14 @@ def _average(statistics: Statistics, chains: Array) -> Average:
     time = np.maximum(time, slowest[statistics.quantities])
     variance = np.maximum(spread, statistics.sd**2) * time / total
     variance += (statistics.widths * time / total) ** 2
-    # Chains remember their starts. And where they linger at their edges, they may have missed
-    # longer excursions still, as a random walk does in a heavy tail.
-    lingering = np.array([_longest_stay(x) for x in chains])[statistics.quantities]
-    slack = statistics.sd * time / n + 6 * statistics.widths * lingering / total
-    return Average(mean, variance, freedom, slack)
+    # Chains that linger at their edges, as a random walk does in a heavy tail, may be waiting for
+    # a longer excursion still. It would be a few times the mass that they have never reached.
+    lingering = np.array([_longest_stay(x) for x in chains]) / total
+    low, high = chains.min(axis=(1, 2))[:, np.newaxis], chains.max(axis=(1, 2))[:, np.newaxis]
+    unreached = (((others < low) | (others > high)).sum(axis=1) + 1) / others.shape[1]
+    missed = np.minimum(10 * lingering, 3 * unreached)[statistics.quantities]
+    start = statistics.sd * time / n  # what a chain remembers of its start
+    return Average(mean, variance, freedom, start + statistics.widths * missed)
 
 
 def _longest_stay(x: Array) -> int:

@@ -40,15 +40,17 @@ class Bets:
     def add(self, payoffs: NDArray[Any], planned: float) -> None:
         """Bet on payoffs ``(statistics, n)`` in [-1, 1], of which about `planned` come in all."""
         stakes = np.clip(np.outer(self._stake(planned), _MULTIPLES), -_BOLDEST, _BOLDEST)
-        # log(1 + x) is at least its Taylor series to x^7, less x^8 times the remainder's largest
-        # share, which it takes at the worst loss. So eight sums give the wealth, never overstated.
-        series = -((-stakes[..., np.newaxis]) ** _ORDERS) / _ORDERS
-        series[..., -1] *= special.hyp2f1(1, 8, 9, np.abs(stakes))
-        sums, power = np.empty((len(payoffs), len(_ORDERS))), payoffs.copy()
+        sums, power = np.empty((len(payoffs), len(_ORDERS))), np.ones_like(payoffs)
         for order in range(len(_ORDERS)):
-            sums[:, order] = power.sum(axis=1)
             power *= payoffs
-        self.purses += np.einsum("jkr,jr->jk", series, sums)
+            sums[:, order] = power.sum(axis=1)
+        # log(1 + x) is at least its Taylor series to x^8 for a gain. For a loss, the rest of the
+        # series is at most a multiple of x^8. So a few sums give the wealth, never overstated.
+        series = -((-stakes[..., np.newaxis]) ** _ORDERS) / _ORDERS
+        rest = series[..., -1] * (special.hyp2f1(1, 8, 9, np.abs(stakes)) - 1)
+        below = np.einsum("jn,jn->j", power, payoffs < 0)[:, np.newaxis]
+        losses = np.where(stakes > 0, below, sums[:, -1:] - below)
+        self.purses += np.einsum("jkr,jr->jk", series, sums) + rest * losses
         self.count += payoffs.shape[1]
         self.sum += sums[:, 0]
         self.squares += sums[:, 1]
@@ -56,7 +58,7 @@ class Bets:
     def _stake(self, planned: float) -> Array:
         """Return the stake that reaches the goal in `planned` bets on the smallest advantage."""
         variance = (self.squares + 16 * self.guess + 1e-3) / (self.count + 16)
-        return np.minimum(np.sqrt(2 * self.needed / (planned * variance)), _BOLDEST)
+        return np.asarray(np.sqrt(2 * self.needed / (planned * variance)).clip(max=_BOLDEST))
 
     @property
     def won(self) -> bool:

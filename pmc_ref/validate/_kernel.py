@@ -4,28 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._checks import Array, as_array, as_count, show
+from pmc_ref._checks import Array
 from pmc_ref._draws import as_draws
 from pmc_ref.errors import PMCError
 from pmc_ref.validate._report import Judge, Report
+from pmc_ref.validate._step import CAUSES, Step, judge_step
 from pmc_ref.validate._subject import (
     Function,
     Impossible,
-    Layout,
     Points,
     UserStatistics,
-    as_points,
     as_target,
     dealer,
     own_stream,
 )
-from pmc_ref.validate._trial import affordable, run_chains
-
-CAUSES = (
-    "a missing Hastings term or Jacobian, rejections that are not recorded, proposals redrawn or "
-    "clipped at a boundary, an update that reads stale values, a wrong conditional or envelope, or "
-    "random numbers shared between rows (a step for one point needs vectorized=False)"
-)
+from pmc_ref.validate._trial import run_chains
 
 
 def check_kernel(
@@ -62,8 +55,8 @@ def check_kernel(
     alpha : float
         The largest probability that a right kernel fails.
     budget : int, optional
-        The most single-chain steps to spend. The default falls with the dimension, from about a
-        million for p = 1 to 160,000 for p = 50; with ``vectorized=False`` it is 50,000.
+        The most single-chain steps to spend. The default falls with the dimension, from 1.6
+        million for p = 1 to 220,000 for p = 50; with ``vectorized=False`` it is 100,000.
     tolerance : float, optional
         The largest error that a pass may leave unseen, in standard deviations. The default is 1.
     statistics : callable, or list or mapping of callables, optional
@@ -95,18 +88,18 @@ def check_kernel(
     """
     rng = own_stream(rng)
     judge = Judge(alpha, tolerance, "steps", CAUSES)
-    points = Points(as_target(target), statistics, rng)
+    points, move = Points(as_target(target), statistics, rng), Step(step, vectorized)
 
     def run(n: int, length: int) -> tuple[Array, Array]:
         x, starts = points.exact(n)
         for remaining in reversed(range(length)):
-            x = take_step(step, x, (), rng, vectorized)
+            x = move(x, (), rng)
             if remaining:  # the last state's support is checked as it is measured
                 points.log_density(x)
         return starts, points.measure(x)
 
-    budget, lengths = plan(budget, points.layout, vectorized)
-    return run_chains(points.layout, lambda n: points.exact(n)[1], run, judge, budget, lengths)
+    example = points.exact(1)[:1]
+    return judge_step(move, example, points.layout, points.fresh, run, judge, budget, rng)
 
 
 def check_steps(
@@ -172,46 +165,4 @@ def check_steps(
     def run(n: int, length: int) -> tuple[Array, Array]:
         return deal_starts(n), deal_ends(n)
 
-    return run_chains(points.layout, lambda n: points.exact(n)[1], run, judge, len(x), (1, 1))
-
-
-def plan(budget: int | None, layout: Layout, vectorized: bool) -> tuple[int, tuple[int, int]]:
-    """Return the steps to spend, and the shortest and longest that a chain may be."""
-    shortest = 1
-    if budget is None and vectorized:  # a cheap step costs less than measuring its result
-        budget, shortest = 5 * affordable(layout), 4
-    budget = as_count(50_000 if budget is None else budget, "budget")
-    # Given its data a parameter stays where it is, and no longer chain would make it forget.
-    longest = min(budget // 1000, 8 if layout.fixed else 64)
-    return budget, (shortest, max(longest, shortest))
-
-
-def take_step(
-    step: Function, x: Array, data: tuple[Any, ...], rng: np.random.Generator, vectorized: bool
-) -> Array:
-    """Call the user's step on copies of its arguments, and check what comes back."""
-    n, p = x.shape
-    if not callable(step):
-        raise PMCError(f"step must be a function, not {type(step).__name__}")
-    # With n = p, a function of one point could return the right shape by accident.
-    rows = np.r_[:n, 0] if vectorized and n == p else slice(None)
-    arguments = [array[rows].copy() for array in (x, *data)]
-    if vectorized:
-        advice = "; if step takes one point at a time, pass vectorized=False"
-        try:
-            result = step(*arguments, rng)
-        except PMCError:
-            raise
-        except (IndexError, TypeError, ValueError) as error:
-            raise PMCError(f"step failed on points of shape {x.shape} ({error}){advice}") from error
-    else:
-        advice = f"; with vectorized=False it must return one point ({p},)"
-        result = [
-            as_array(step(*row, rng), "the result of step") for row in zip(*arguments, strict=True)
-        ]
-        result = [point.ravel() for point in result]
-    y = as_points(result, arguments[0].shape, "step", advice)[:n]
-    if not np.isfinite(y).all():
-        row = np.argmin(np.isfinite(y).all(axis=1))
-        raise Impossible(f"the step from {show(x[row])} gave {show(y[row])}")
-    return y
+    return run_chains(points.layout, points.fresh, run, judge, len(x), (1, 1))

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref import _mixing
 from pmc_ref._checks import Array
 from pmc_ref._draws import Draws, as_draws
 from pmc_ref.errors import PMCError
 from pmc_ref.validate._batches import compare_chains, why_unmixed
 from pmc_ref.validate._betting import Bets
+from pmc_ref.validate._copies import why_copied
 from pmc_ref.validate._report import Evidence, Judge, Report
 from pmc_ref.validate._statistics import FEW, Statistics
 from pmc_ref.validate._subject import (
@@ -26,6 +26,8 @@ from pmc_ref.validate._subject import (
 )
 from pmc_ref.validate._trial import Exact, Trial, references_each
 
+#: The shares of alpha that go to the searches for copies and for serial dependence.
+_COPY_SHARE, _SERIAL_SHARE = 0.001, 0.05
 _CAUSES = {
     True: "a wrong parameter or transform, an envelope that is too low, a truncated tail, or draws "
     "that are not independent",
@@ -105,29 +107,27 @@ def check_draws(
             )
         points = Points(target, statistics, rng, tested.names)
     exact = bool(independent and (reference is None or independent_reference))
-    judge = Judge(alpha, tolerance, "draws", _CAUSES[bool(independent)], exact)
+    more = "" if reference is None else " The reference may have to grow as much."
+    judge = Judge(alpha, tolerance, "draws", _CAUSES[bool(independent)], exact, more)
     size = len(tested.points)
     try:
         quantities = points.measure(tested.points)
     except Impossible as error:
         return judge.impossible(error, size)
-    if copies := _why_copied(tested):
+    if copies := why_copied(tested.values, _COPY_SHARE * alpha, independent):
         return judge.report("fail", f"{copies}; give each its own random numbers.", size)
     if size < 20:
         return judge.report("inconclusive", f"too few draws: {size}. Take thousands.", size)
 
-    def fresh(n: int) -> Array:
-        return points.exact(n)[1]
-
     trusted = None
     if reference:
-        if copies := _why_copied(reference):
+        if copies := why_copied(reference.values, 1e-9, independent_reference):
             raise PMCError(f"the reference cannot be trusted: {copies}")
         trusted = points.measure(reference.points)
         if trusted.shape[1] < 20:
             return judge.report("inconclusive", "the reference has too few draws.", size)
     if exact:
-        return _compare_independent(points.layout, quantities, fresh, trusted, judge, rng)
+        return _compare_independent(points.layout, quantities, points.fresh, trusted, judge, rng)
 
     def chains(flat: Array, of: Draws, is_independent: bool) -> Array:
         return flat.reshape(len(flat), 1 if is_independent else len(of.values), -1)
@@ -139,10 +139,10 @@ def check_draws(
         if problem := why_unmixed(points.layout, trusted, pilot):
             return judge.report("inconclusive", f"in the reference, {problem}", size)
     else:
-        pilot = fresh(PILOT)
+        pilot = points.fresh(PILOT)
     if problem := why_unmixed(points.layout, quantities, pilot):
         return judge.report("inconclusive", problem, size)
-    return compare_chains(points.layout, quantities, pilot, fresh, trusted, judge)
+    return compare_chains(points.layout, quantities, pilot, points.fresh, trusted, judge)
 
 
 def _is_draws(target: Any) -> bool:
@@ -161,23 +161,6 @@ def _matched(tested: Draws, reference: Draws) -> tuple[Draws, Draws]:
             f"{reference.values.shape[2]}; give both the same ones"
         )
     return tested, reference
-
-
-def _why_copied(draws: Draws) -> str | None:
-    """Find chains that are copies, or a sample that starts again, as reseeded workers give."""
-    x = draws.points
-    on_lattice = len(np.unique(x[:: len(x) // 1000 + 1], axis=0)) < 32
-    # Short paths among few states can agree by chance.
-    if (draws.values.shape[1] >= 200 or not on_lattice) and (
-        pair := _mixing.copied_chains(draws.values)
-    ):
-        return f"chains {pair[0]} and {pair[1]} are copies of each other"
-    opening = x[:200]
-    if len(np.unique(opening, axis=0)) >= 32 and (opening != opening.round()).any():
-        for row in np.flatnonzero((x == x[0]).all(axis=1))[1:]:
-            if np.array_equal(x[row : row + 200], opening):
-                return f"the draws from row {row} on are copies of the first ones"
-    return None
 
 
 def _compare_independent(
@@ -200,12 +183,12 @@ def _compare_independent(
     if layout.dim > FEW and size >= 1000:
         scouted, left = (pilot, deal(size // 8)), size - size // 8
     statistics = Statistics(layout, pilot, scouted)
-    serial = _serial_evidence(statistics, quantities, 0.05 * judge.alpha)
+    serial = _serial_evidence(statistics, quantities, _SERIAL_SHARE * judge.alpha)
     if max(item.strength for item in serial) >= 1:
         causes = "draws from a chain (leave out independent=True), or sorted or repeated ones"
         return replace(judge, causes=causes).fail(serial, size)
 
-    trial = Trial(statistics, 0.95 * judge.alpha)
+    trial = Trial(statistics, (1 - _SERIAL_SHARE - _COPY_SHARE) * judge.alpha)
     groups = min(left, available)
     while remaining := groups - trial.bets.count:
         k, m = left // remaining, available // remaining

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from pmc_ref._checks import Array, as_array
 from pmc_ref.errors import PMCError
-from pmc_ref.validate._kernel import CAUSES, plan, take_step
 from pmc_ref.validate._predictor import fit_predictor
 from pmc_ref.validate._report import Judge, Report
+from pmc_ref.validate._step import CAUSES, Step, judge_step
 from pmc_ref.validate._subject import (
     PILOT,
     Function,
@@ -20,7 +20,6 @@ from pmc_ref.validate._subject import (
     own_stream,
     user_values,
 )
-from pmc_ref.validate._trial import run_chains
 
 
 def check_posterior(
@@ -88,8 +87,9 @@ def check_posterior(
     """
     rng = own_stream(rng)
     causes = f"a likelihood or prior that differs from the simulator's, data left out, {CAUSES}"
-    judge = Judge(alpha, tolerance, "steps", causes)
-    functions = named_functions(statistics)
+    more = " The log likelihood, passed in statistics, may show more."
+    judge = Judge(alpha, tolerance, "steps", causes, advice="" if statistics else more)
+    functions, move = named_functions(statistics), Step(step, vectorized)
     theta, data = _draw(prior, simulate, PILOT, rng)
     p, predict = theta.shape[1], fit_predictor(theta, data)
 
@@ -112,14 +112,14 @@ def check_posterior(
         predicted = predict(data)
         starts = measure(theta, data, predicted)
         for _ in range(length):
-            theta = take_step(step, theta, (data,), rng, vectorized)
+            theta = move(theta, (data,), rng)
         return starts, measure(theta, data, predicted)
 
     labels = [f"theta{j}" for j in range(p)]
     names = [f"{label} given the data" for label in labels] + labels + list(extras(theta, data))
     names += [f"the data's prediction of {label}" for label in labels]
     layout = Layout(tuple(names), dim=p, core=p, fixed=p, baggage=data[0].size // 2)
-    return run_chains(layout, exact, run, judge, *plan(budget, layout, vectorized))
+    return judge_step(move, (theta, data), layout, exact, run, judge, budget, rng)
 
 
 def _draw(

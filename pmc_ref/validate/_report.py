@@ -133,6 +133,7 @@ class Judge:
     unit: str  # what `size` counts
     causes: str
     exact: bool = True
+    advice: str = ""  # for a resolution that is too coarse
 
     def __post_init__(self) -> None:
         if not (isinstance(self.alpha, Real) and 0 < self.alpha < 1):
@@ -179,8 +180,8 @@ class Judge:
         if resolution < 100:
             # Errors shrink as the root of the size; half as much again allows for their noise.
             needed = float(f"{1.5 * size * (resolution / limit) ** 2:.2g}")
-            advice = f"A resolution of {limit:g} needs about {needed:,.0f} {self.unit}."
-            reason += f", but {unseen} in the {name}. {advice}"
+            reason += f", but {unseen} in the {name}."
+            reason += f" A resolution of {limit:g} needs about {needed:,.0f} {self.unit}."
         else:
             reason += f", but they say next to nothing about the {name}."
-        return self.report("inconclusive", reason, size, evidence, resolution)
+        return self.report("inconclusive", reason + self.advice, size, evidence, resolution)

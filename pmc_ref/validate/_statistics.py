@@ -7,6 +7,7 @@ under test: its noise can cost power, but never causes a false alarm.
 
 from collections.abc import Callable
 from itertools import combinations
+from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -30,6 +31,10 @@ class Scores(NamedTuple):
     location: Single  # in [-2, 2]
     spread: Single  # in [-1, 1]
     raw: Array
+
+
+Part: TypeAlias = Callable[[Scores], Any]
+LOCATION, SPREAD = attrgetter("location"), attrgetter("spread")
 
 
 class Family(NamedTuple):
@@ -68,13 +73,16 @@ class Statistics:
         self.widths = np.repeat([family.width for family in self.families], sizes)
         shares = np.repeat([f.share / len(f.names) for f in self.families], sizes)
         self.shares = shares / shares.sum()
-        values = self(pilot)
-        self.expected = values.mean(axis=1, dtype=float)
-        self.sd = values.std(axis=1).astype(float)
-        core = np.repeat([family.core for family in self.families], sizes)
-        self.core = core & (self.quantities < layout.core) & (self.sd > 0.05)
         #: How many points to take at once, for arrays that stay small.
         self.batch = max(2**20 // len(self.names), 256)
+        sums = np.zeros((2, len(self.names)))
+        for start in range(0, pilot.shape[1], self.batch):
+            values = self(pilot[:, start : start + self.batch]).astype(float)
+            sums += values.sum(axis=1), np.einsum("jn,jn->j", values, values)
+        self.expected, squares = sums / pilot.shape[1]
+        self.sd = np.sqrt(np.maximum(squares - self.expected**2, 0))
+        core = np.repeat([family.core for family in self.families], sizes)
+        self.core = core & (self.quantities < layout.core) & (self.sd > 0.05)
 
     def __call__(self, quantities: Array) -> Single:
         scores = self.scores(quantities)
@@ -142,6 +150,7 @@ class Statistics:
             each("upper tail", every, 2, 2, lambda z: np.clip(z - 0.4, 0, 2)),
             each("far lower tail", every, 0.3, 1, lambda z: np.clip(-2.3 - z, 0, 1)),
             each("far upper tail", every, 0.3, 1, lambda z: np.clip(z - 2.3, 0, 1)),
+            each("share of outliers", every, 0.2, 1, lambda z: np.clip(np.abs(z) - 4.5, 0, 1)),
         ]
         # Overlapping tents, wide and narrow, see a bump or a hole anywhere.
         for half_width in (1.0, 0.3) if p <= FEW else (1.0,):
@@ -172,16 +181,23 @@ class Statistics:
         pairs += [(j, len(names) - fixed + j) for j in range(fixed)]
         neighbours = [(j, j + 1) for j in range(p - 1) if (j, j + 1) not in pairs]
 
-        def products(title: str, of: list[tuple[int, int]], first: int, second: int) -> Family:
+        def products(title: str, of: list[tuple[int, int]], first: Part, second: Part) -> Family:
             a, b = [i for i, _ in of], [j for _, j in of]
             labels = [title.format(names[i], names[j]) for i, j in of]
-            return Family(labels, a, 1, 4, lambda s: np.clip(s[first][a] * s[second][b], -2, 2))
+            limit = 1 if second is SPREAD else 2
+            return Family(
+                labels,
+                a,
+                1,
+                2 * limit,
+                lambda s: np.clip(first(s)[a] * second(s)[b], -limit, limit),
+            )
 
         both_ways = pairs + [(j, i) for i, j in pairs]
         families = [
-            products("correlation of {} and {}", pairs + neighbours, 1, 1),
-            products("dependence of the spread of {} on {}", both_ways, 2, 1),
-            products("dependence between the spreads of {} and {}", pairs, 2, 2)._replace(width=2),
+            products("correlation of {} and {}", pairs + neighbours, LOCATION, LOCATION),
+            products("dependence of the spread of {} on {}", both_ways, SPREAD, LOCATION),
+            products("dependence between the spreads of {} and {}", pairs, SPREAD, SPREAD),
         ]
         # A row of the precision matrix gives a coordinate's residual, given the rest.
         covariance = np.atleast_2d(np.cov(pilot.z[:p]))
@@ -208,13 +224,13 @@ class Statistics:
     def _pooled(self, pilot: Scores, seen: tuple[Scores, Scores] | None) -> list[Family]:
         """Weighted sums over coordinates, for an error that is spread thinly over all of them."""
         p = self.layout.dim
-        parts: dict[str, Callable[[Scores], Any]] = {
+        parts: dict[str, Part] = {
             "location of the coordinates": lambda s: s.location[:p],
             "scale of the coordinates": lambda s: s.location[:p] ** 2,
             "correlation of neighbours": lambda s: s.location[1:p] * s.location[: p - 1],
         }
 
-        def pool(title: str, part: Callable[[Scores], Any]) -> Family:
+        def pool(title: str, part: Part) -> Family:
             values = part(pilot)
             weights, labels = [np.ones(len(values))], [f"average {title}"]
             if seen:
@@ -232,25 +248,31 @@ class Statistics:
 
 def _knots(values: Array) -> tuple[Array, Array]:
     """Return some quantiles and their normal scores, to interpolate between."""
-    ordered, n = np.sort(values), len(values)
+    ordered, n = np.sort(values).clip(-1e300, 1e300), len(values)
     knots = np.unique(ordered[(special.ndtr(np.linspace(-4, 4, 49)) * n).astype(int)])
-    noise = 1e-12 * np.abs(knots)  # values that differ only by rounding are ties
+    noise = 1e-13 * np.abs(knots) + 1e-300  # values that differ only by rounding are ties
     distinct = np.r_[True, np.diff(knots) > noise[1:]]
     knots, noise = knots[distinct], noise[distinct]
     ranks = np.searchsorted(ordered, knots - noise) + np.searchsorted(
         ordered, knots + noise, "right"
     )
     scores = special.ndtri(ranks / (2 * n))
-    # Beyond the pilot's range the score climbs to its limit within one more gap.
+    # Beyond the pilot's range the score climbs to 4.5 within one more gap. Outliers get up to 5.5.
     gaps = np.diff(knots) if len(knots) > 1 else [1e-6 * max(abs(knots[0]), 1e-3)]
-    return np.r_[knots[0] - gaps[0], knots, knots[-1] + gaps[-1]], np.r_[-4.5, scores, 4.5]
+    below, above = knots[0] - gaps[0], knots[-1] + gaps[-1]
+    reach = (above - below) / 8
+    return np.r_[below - reach, below, knots, above, above + reach], np.r_[
+        -5.5, -4.5, scores, 4.5, 5.5
+    ]
 
 
 def _suspects(seen: tuple[Scores, Scores] | None, p: int) -> list[tuple[int, int]]:
     """Return the pairs of coordinates whose dependence differed most between two samples."""
+    if seen is None:
+        return []
     pairs: set[tuple[int, int]] = set()
-    for first, second in ((1, 1), (2, 1), (2, 2)) if seen else ():
-        exact, tested = (s[first][:p] @ s[second][:p].T / s.z.shape[1] for s in seen or ())
+    for first, second in ((LOCATION, LOCATION), (SPREAD, LOCATION), (SPREAD, SPREAD)):
+        exact, tested = (first(s)[:p] @ second(s)[:p].T / s.z.shape[1] for s in seen)
         change = np.abs(tested - exact) * (1 - np.eye(p))
         rows, columns = np.unravel_index(np.argsort(change, axis=None)[-6:], (p, p))
         pairs |= {(min(i, j), max(i, j)) for i, j in zip(rows, columns, strict=True)}

@@ -15,6 +15,8 @@ UserStatistics: TypeAlias = Mapping[str, Function] | Sequence[Function] | Functi
 
 #: The exact draws that shape the statistics. They are never part of a test.
 PILOT = 8192
+#: The pilot has to fit in memory, and to be far longer than it is wide.
+MOST_QUANTITIES = 2500
 
 
 class Impossible(Exception):
@@ -36,6 +38,13 @@ class Layout:
     fixed: int = 0
     baggage: int = 0
 
+    def __post_init__(self) -> None:
+        if len(self.names) > MOST_QUANTITIES:
+            raise PMCError(
+                f"a check can watch {MOST_QUANTITIES:,} quantities, and these coordinates and "
+                f"statistics make {len(self.names):,}; test the sampler on a smaller problem"
+            )
+
 
 def own_stream(rng: np.random.Generator) -> np.random.Generator:
     """Return a new generator, which cannot replay draws that were made from `rng`'s seed."""
@@ -55,7 +64,7 @@ def named_functions(statistics: UserStatistics) -> dict[str, Function]:
     if isinstance(statistics, Mapping):
         named = {str(name): function for name, function in statistics.items()}
     else:
-        listed = statistics if isinstance(statistics, list | tuple) else [statistics]
+        listed: Any = statistics if isinstance(statistics, list | tuple) else [statistics]
         named = {}
         for k, function in enumerate(f for f in listed if f is not None):
             name = getattr(function, "__name__", "")
@@ -69,7 +78,7 @@ def named_functions(statistics: UserStatistics) -> dict[str, Function]:
 
 def user_values(functions: Mapping[str, Function], x: Array) -> dict[str, Array]:
     """Evaluate the user's statistics, with a name for each number that they give for a point."""
-    values = {}
+    values: dict[str, Array] = {}
     for name, function in functions.items():
         try:
             columns = evaluate_h(function, x).reshape(len(x), -1).T.astype(float)
@@ -130,6 +139,10 @@ class Points:
             return x, self.measure(x)
         except Impossible as error:
             raise PMCError(f"target's own sampler disagrees with its density: {error}") from None
+
+    def fresh(self, size: int) -> Array:
+        """Return only the quantities of exact draws."""
+        return self.exact(size)[1]
 
 
 def dealer(quantities: Array) -> Callable[[int], Array]:

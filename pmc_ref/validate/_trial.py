@@ -91,7 +91,13 @@ class Trial:
 
 
 def run_chains(
-    layout: Layout, exact: Exact, run: Run, judge: Judge, budget: int, lengths: tuple[int, int]
+    layout: Layout,
+    exact: Exact,
+    run: Run,
+    judge: Judge,
+    budget: int,
+    lengths: tuple[int, int],
+    spent: int = 0,
 ) -> Report:
     """Run stages of new chains, until the bets are won or `budget` steps are spent.
 
@@ -101,7 +107,7 @@ def run_chains(
     # In many dimensions, a first round also scouts for where the second should look.
     scouting = layout.dim > FEW and budget >= 1000
     rounds = [(budget // 8, 0.1), (budget, 0.9)] if scouting else [(budget, 1.0)]
-    spent, length, stages = 0, 1, count()
+    length, stages = 1, count()
     scouted: list[Array] = []
     moved = np.zeros(len(layout.names), dtype=bool)
     for limit, share in rounds:

@@ -128,17 +128,15 @@ def one_of_fifty(x: Array, rng: Generator, *, wrong: bool) -> Array:
     """One coordinate of fifty gets 5% too much noise."""
     noise = 0.8 * rng.normal(size=x.shape)
     noise[:, 37] *= 1.05 if wrong else 1
-    return 0.6 * x + noise
+    return np.asarray(0.6 * x + noise)
 
 
 def twelve_uniforms(rng: Generator, *, wrong: bool) -> Array:
     """A normal is made by adding twelve uniforms, so its tails are a little thin."""
     shape = (1_000_000, 1)
-    return (
-        sum(rng.random(shape) for _ in range(12)) - np.full(shape, 6)
-        if wrong
-        else rng.normal(size=shape)
-    )
+    if not wrong:
+        return rng.normal(size=shape)
+    return np.asarray(sum(rng.random(shape) for _ in range(12)) - 6)
 
 
 def transposed_root(rng: Generator, *, wrong: bool) -> Array:
