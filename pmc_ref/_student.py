@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -101,21 +102,46 @@ def fit_warped(x: Array, effective: float, max_df: float) -> Warped | None:
     if not (np.diff(knots) > 0).all():
         return None
     warp = Warp(knots)
-    model = _fit_standard(warp.to_scores(x)[0], 1, effective)
+    model = _fit_standard(warp.to_scores(x)[0], np.zeros(len(x), dtype=int), effective)
     return Warped(replace(model, df=min(model.df, max_df)), warp)
 
 
-def fit(x: Array, root: Array, count: int, effective: float) -> StudentMixture:
-    """Fit up to `count` components to points that are worth `effective` independent draws.
+def fit(x: Array, root: Array, groups: Any, effective: float) -> StudentMixture:
+    """Fit a mixture to points that are worth `effective` independent draws.
 
-    `root` is a rough square root of one mode's covariance.
+    `root` is a rough square root of one mode's covariance. `groups` is a first guess at each
+    point's component, from 0.
     """
-    model = _fit_standard(whiten(x - x[-1], root), count, effective)
+    model = _fit_standard(whiten(x - x[-1], root), groups, effective)
     # Light components are drawn more often than their share, so that they are seen. Several
     # components mean an awkward shape, whose tails may run far beyond the points.
     weights = 0.8 * model.weights / model.weights.sum() + 0.2 / len(model.weights)
-    df = model.df if count == 1 else min(model.df, len(root))
+    df = model.df if groups.max() == 0 else min(model.df, len(root))
     return StudentMixture(weights, x[-1] + model.means @ root.T, root @ model.roots, df)
+
+
+def by_place(z: Array, count: int) -> Any:
+    """Group points around `count` of them, each the furthest from the others: no mode is missed."""
+    gaps = [((z - z[-1]) ** 2).sum(axis=1)]
+    while len(gaps) < count:
+        gaps.append(((z - z[np.min(gaps, axis=0).argmax()]) ** 2).sum(axis=1))
+    return np.argmin(gaps, axis=0)
+
+
+def extend(model: StudentMixture) -> StudentMixture:
+    """Continue a row of components by two more, to lead chains where none has been yet."""
+    if len(model.weights) < 3:
+        return model
+    means, roots = list(model.means), list(model.roots)
+    shift = means[-1] - means[-2]
+    shrink = np.linalg.norm(roots[-1], axis=1) / np.linalg.norm(roots[-2], axis=1)
+    shrink = np.clip(shrink, 0.01, 1)
+    for _ in range(2):
+        shift = shrink * shift
+        means.append(means[-1] + shift)
+        roots.append(shrink[:, np.newaxis] * roots[-1])
+    weights = np.r_[0.85 * model.weights, 0.1, 0.05]
+    return StudentMixture(weights, np.array(means), np.array(roots), model.df)
 
 
 def whiten(vectors: Array, root: Array) -> Array:
@@ -123,16 +149,12 @@ def whiten(vectors: Array, root: Array) -> Array:
     return np.asarray(vectors @ np.linalg.inv(root.T))
 
 
-def _fit_standard(z: Array, count: int, effective: float) -> StudentMixture:
+def _fit_standard(z: Array, groups: Any, effective: float) -> StudentMixture:
     """Fit points of about unit scale by expectation-maximisation (Peel and McLachlan, 2000)."""
     n, p = z.shape
-    # Seed each component at the point furthest from the others, so that no mode is missed.
-    gaps = [((z - z[-1]) ** 2).sum(axis=1)]
-    while len(gaps) < count:
-        gaps.append(((z - z[np.min(gaps, axis=0).argmax()]) ** 2).sum(axis=1))
-    shares = 1.0 * (np.argmin(gaps, axis=0) == np.arange(count)[:, np.newaxis])
+    shares = 1.0 * (groups == np.arange(groups.max() + 1)[:, np.newaxis])
     pulls = shares
-    for _ in range(2 if count == 1 else 6):
+    for _ in range(2 if len(shares) == 1 else 6):
         alive = shares.sum(axis=1) > 0.5
         shares, pulls = shares[alive], pulls[alive] / pulls[alive].sum(axis=1, keepdims=True)
         weights, means = shares.sum(axis=1) / n, pulls @ z

@@ -194,7 +194,8 @@ def by_slice(
             return density(points) >= log_height[rows]
 
         # 1. Lay ever coarser grids at random, until the cell around x has both ends outside.
-        ends, rows, grids = np.empty((2, n)), np.arange(n), []
+        ends, rows = np.empty((2, n)), np.arange(n)
+        grids: list[tuple[Any, Array, float]] = []
         while len(rows):
             if len(grids) == _MAX_LEVELS:
                 raise MixingError(

@@ -9,7 +9,7 @@
 Nothing here has to leave the target invariant, as every kept draw comes from the frozen result.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -85,11 +85,15 @@ def tune(
     x: Array,
     log_q: Array,
     steps: int | None,
+    size: int,
     *,
     rng: np.random.Generator,
     progress: bool,
 ) -> tuple[Proposal, Array, Array, int]:
-    """Return a frozen proposal, the warm states, their log densities and the steps taken."""
+    """Return a frozen proposal, the warm states, their log densities and the steps taken.
+
+    Unless `steps` is given, a longer run to come, of `size` steps, earns a longer warm-up.
+    """
     chains, p = x.shape
     scales = _probe(density, x[log_q.argmax()], log_q.max())
     if steps is not None and steps < 20:  # too few to learn anything from
@@ -101,7 +105,7 @@ def tune(
         run = _Run(transition, density, rng, x[rows], log_q[rows], report)
         limit = 2000 + 300 * p if steps is None else steps // 2
         walk, records = _explore(run, scales, limit)
-        proposal = _refine(run, walk, records, steps)
+        proposal = _refine(run, walk, records, steps, size * chains // len(rows))
     return proposal, run.x[:chains], run.log_q[:chains], run.steps
 
 
@@ -172,17 +176,21 @@ def _has_settled(history: list[tuple[Array, Array]]) -> bool:
     )
 
 
-def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None) -> Proposal:
-    """Alternate walks and jumps, refitting both after each round. Return their mixture."""
+def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None, job: int) -> Proposal:
+    """Alternate walks and jumps, refitting both after each round. Return their mixture.
+
+    `job` is the work of the run to come, in steps of these chains.
+    """
     n, p = run.x.shape
     # Some of the explorers' states stay in every fit, or a light mode would be forgotten once it
     # was empty. Those that were still far from any mode do not.
     anchors = np.concatenate(records[3::2])
     anchors = anchors[anchors[:, -1] > np.median(anchors[:, -1]) - 20 - 5 * p]
-    fitted, root, jump_rate = _choose(run, records, anchors, walk.root, 2.0 * n)
+    local = walk.root
+    fitted, root, jump_rate = _choose(run, records, anchors, local, local, 2.0 * n)
     size = np.exp(np.log(np.diag(walk.root) / np.diag(root)).mean())
     length, mixed, plain = 24 + 2 * p, 0, True
-    last = run.steps + 4000 + 100 * p if steps is None else steps
+    last = run.steps + max(4000 + 100 * p, job // 2) if steps is None else steps
     while run.steps < last - 8:
         walk = RandomWalk(size * root, walk.stretches)
         others = [Independence(fitted)] if plain else [_axis_walk(root), Independence(fitted)]
@@ -192,7 +200,7 @@ def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None) -> P
             walk_rate += np.count_nonzero(run.advance(walk)) / (n * turns)
             for proposal in others:
                 run.advance(proposal)
-            if i % (1 + turns // 128) == 0:
+            if i % (1 + turns // np.clip(2**15 // n, 16, 128)) == 0:
                 kept.append(run.record())
         records = np.array(kept)
         # A walk's acceptance rate is near 2 Φ(-c × size), for some c.
@@ -200,11 +208,11 @@ def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None) -> P
         whitened = whiten(records[..., :-1] - run.x[0], root)
         memory = _runs.memory(np.dstack([whitened, records[..., -1]]))
         effective = n * min(max(2 / (memory + 1e-9), turns / (2 * p)), len(records))
-        fitted, root, jump_rate = _choose(run, records, anchors, root, effective)
+        fitted, root, jump_rate = _choose(run, records, anchors, local, root, effective)
         # One t that fits well is soon learnt. Any other shape has tails that take time to find.
         plain = jump_rate > 0.5 and (isinstance(fitted, Warped) or len(fitted.weights) == 1)
         mixed += memory < 0.2
-        if steps is None and mixed >= (1 if plain else 2):
+        if steps is None and mixed >= (1 if plain else 2) and length >= min(job // 16, 1000):
             break
         length *= 2
     walk = RandomWalk(size * root, walk.stretches)
@@ -225,22 +233,37 @@ def _axis_walk(root: Array) -> RandomWalk:
 
 
 def _choose(
-    run: _Run, records: Array, anchors: Array, root: Array, effective: float
+    run: _Run, records: Array, anchors: Array, local: Array, root: Array, effective: float
 ) -> tuple[StudentMixture | Warped, Array, float]:
     """Try ever richer fits, and keep the one whose jumps leave a chain waiting the least.
 
-    Return it, with a root of one mode's covariance and the jumps' acceptance rate.
+    Return it, with a root of one component's covariance and the jumps' acceptance rate. `root`
+    is the last such root. `local` is the explorers', which never spans two modes.
     """
     p = len(root)
     records = np.concatenate(records)
     records = records[records[:, -1].argsort()]
     levels = np.linspace(0, 1, min(len(records), 1000 + 4 * p * p), endpoint=False)
-    # Mixtures see more of the states of low density, so that they put components in the tails.
-    even, tilted = (
-        np.concatenate([anchors, records[(levels**power * len(records)).astype(int)]])
-        for power in (1, 3)
-    )
-    single = _student.fit(even[:, :-1], root, 1, effective)
+
+    def at(levels: Array) -> Array:
+        return np.asarray(records[(levels * (len(records) - 1)).astype(int)])
+
+    # Mixtures see more of the states of extreme density, so that they put components there.
+    even, low = np.concatenate([anchors, at(levels)]), np.concatenate([anchors, at(levels**3)])
+    extreme = at(special.ndtr(1.8 * special.ndtri(levels)))
+    single = _student.fit(even[:, :-1], root, np.zeros(len(even), dtype=int), effective)
+
+    def fits(count: int) -> Iterator[StudentMixture | Warped | None]:
+        if count == 1:
+            yield _student.fit_warped(even[:, :-1], effective, 2 * single.df)
+            return
+        # Components side by side suit modes and curves. Bands of density suit funnels and poles.
+        places = _student.by_place(whiten(low[:, :-1], local), count)
+        yield _student.fit(low[:, :-1], root, places, effective)
+        if count >= 4:
+            bands = (count * levels).astype(int)
+            yield _student.extend(_student.fit(extreme[:, :-1], root, bands, effective))
+
     best: StudentMixture | Warped = single
     parameters = p * (p + 3) / 2
     wait, best_rate = _try_out(run, single, even)
@@ -250,12 +273,7 @@ def _choose(
         penalty = (count * parameters + 9 * p * (count == 1)) / effective + 0.1 * count**0.5
         if best_cost < penalty + 0.6 or (count > 4 * best_count and best_cost < 1.8):
             continue
-        model: StudentMixture | Warped | None
-        if count == 1:
-            model = _student.fit_warped(even[:, :-1], effective, 2 * single.df)
-        else:
-            model = _student.fit(tilted[:, :-1], root, count, effective)
-        if model is not None:
+        for model in filter(None, fits(count)):
             wait, rate = _try_out(run, model, even)
             if wait + penalty < best_cost:
                 best, best_cost, best_count, best_rate = model, wait + penalty, count, rate

@@ -24,7 +24,7 @@ from pmc_ref._checks import Array, PointFunction, as_count, check_rng
 from pmc_ref._density import checked_density
 from pmc_ref._progress import progress_bar
 from pmc_ref._proposals import Proposal, independence, log_walk, mixture, propose, random_walk
-from pmc_ref._workers import Mapper, open_mapper
+from pmc_ref._workers import Mapper, share
 from pmc_ref.chains import Chains
 
 __all__ = ["independence", "log_walk", "mixture", "random_walk", "sample", "step"]
@@ -167,13 +167,13 @@ def sample(
         warmup = warmup or 0
     draws = np.empty((len(x), size, x.shape[1]))
 
-    with open_mapper(workers) as mapper:
+    with share(log_density, workers) as (log_density, mapper):
         density = checked_density(log_density, vectorized=vectorized, mapper=mapper)
         _runs.require_inside(x, log_q := density(x))
         transition = partial(_transition, density, rng=rng)
         if proposal is None:
             proposal, x, log_q, warmup = _warmup.tune(
-                transition, density, x, log_q, warmup, rng=rng, progress=progress
+                transition, density, x, log_q, warmup, size * thin, rng=rng, progress=progress
             )
         else:
             x, log_q, warmup = _warmup.discard(

@@ -21,7 +21,7 @@ from pmc_ref._density import checked_density
 from pmc_ref._distribution import as_distribution
 from pmc_ref._progress import progress_bar
 from pmc_ref._runs import as_names
-from pmc_ref._workers import Mapper, open_mapper
+from pmc_ref._workers import Mapper, share
 from pmc_ref.chains import average
 from pmc_ref.errors import PMCError
 from pmc_ref.results import Estimate
@@ -100,7 +100,10 @@ def sample(
     limit = max(1000 * size, 50_000_000 if vectorized else 2_000_000)
     limit = limit if max_proposals is None else as_count(max_proposals, "max_proposals")
 
-    with open_mapper(workers) as mapper, progress_bar("sampling", size, show=progress) as report:
+    with (
+        share(log_density, workers) as (log_density, mapper),
+        progress_bar("sampling", size, show=progress) as report,
+    ):
         density = checked_density(log_density, vectorized=vectorized, mapper=mapper)
         raw = checked_density(log_density, vectorized=vectorized, mapper=mapper, check_values=False)
         # How long the search takes must not change the draws, so it has its own generator.

@@ -187,6 +187,23 @@ def test_the_same_draws_from_any_form_of_the_same_problem():
         np.testing.assert_array_equal(chains.draws, expected)
 
 
+class CountsItsTrips:
+    trips = 0
+
+    def __call__(self, x):
+        return one_point_normal(x)
+
+    def __reduce__(self):
+        CountsItsTrips.trips += 1
+        return CountsItsTrips, ()
+
+
+def test_workers_get_the_density_once_and_not_at_every_step(rng):
+    options = {"proposal": WALK, "warmup": 0, "vectorized": False, "workers": 2}
+    metropolis.sample(CountsItsTrips(), [0], 50, rng=rng, **options)
+    assert 1 <= CountsItsTrips.trips <= 3
+
+
 def test_separated_modes_are_refused_under_a_local_proposal(rng):
     target = targets.gaussian_mixture([0.2, 0.8], [-10, 10], [1, 1])
     chains = metropolis.sample(target.log_density, [[-10], [10]] * 4, 500, rng=rng, proposal=WALK)

@@ -92,9 +92,18 @@ def test_chains_reach_the_neck_of_a_funnel(rng):
 
 
 def test_a_short_run_on_a_deep_funnel_is_refused(rng):
-    chains = metropolis.sample(targets.funnel(10).log_density, np.zeros(10), 1000, rng=rng)
+    chains = metropolis.sample(targets.funnel(20).log_density, np.zeros(20), 1000, rng=rng)
     with pytest.raises(MixingError):
         chains.estimate(lambda x: x[:, 0])
+
+
+def test_two_modes_in_twenty_dimensions_get_their_weights(rng):
+    means = np.outer([-3, 3], np.ones(20))
+    target = targets.gaussian_mixture([0.3, 0.7], means, [np.eye(20), np.eye(20) / 2])
+    chains = metropolis.sample(target.log_density, np.tile(means, (16, 1)), 1500, rng=rng)
+    estimate = chains.estimate(lambda x: x[:, 0] > 0)
+    assert covers(estimate, 0.3 * stats.norm.sf(3) + 0.7)
+    assert not covers(estimate, 0.5)  # the share that started there
 
 
 @pytest.mark.parametrize(
@@ -132,7 +141,7 @@ def test_a_given_length_is_kept_to(rng, warmup):
 
 def test_fitted_mixtures_have_scipys_density_and_law(rng):
     x = np.r_[rng.normal(size=(300, 2)), rng.normal(8, [1, 3], size=(700, 2))]
-    fit = _student.fit(x, np.array([[2, 0], [1, 1]]), 2, 1000)
+    fit = _student.fit(x, np.array([[2, 0], [1, 1]]), _student.by_place(x, 2), 1000)
     parts = [
         stats.multivariate_t(mean, root @ root.T, fit.df)
         for mean, root in zip(fit.means, fit.roots, strict=True)
