@@ -99,6 +99,21 @@ def mcse(x: Array) -> float:
     return float(x.std(ddof=1) / np.sqrt(mean_ess(x)))
 
 
+def standard_error(x: Array, size: float) -> float:
+    """Return the standard error of the mean of `x`, which is worth `size` independent draws.
+
+    When the variance rests on a few draws, it is usually too low just when the mean is off. So it
+    is raised as if there were four more of them, as Agresti and Coull (1998) do for a count.
+    """
+    spread = np.ptp(x)
+    if spread == 0:
+        return 0.0
+    squares = ((x - x.mean()) / spread) ** 2
+    variance = squares.sum() / (x.size - 1)
+    share = (np.mean(squares**2) / variance**2 - 3) / size  # 1 / k for an event seen k times
+    return float(spread * np.sqrt(variance / size * (1 + 4 * max(share - 0.01, 0))))
+
+
 def rhat(x: Array) -> float:
     """Return the larger split R-hat of the ranks and of the ranks folded about the median."""
     halves = split(x)
@@ -152,14 +167,26 @@ def why_not_mixed(x: Array) -> str | None:
     """Say why the mean of `x` has no trustworthy error bar, if that is so."""
     if np.ptp(x) == 0:
         return "is constant"
-    median = np.median(x)
+    low, median, high = np.quantile(x[:, :: 1 + x.shape[1] // 200], [0.25, 0.5, 0.75])
     apart = np.flatnonzero((x.min(axis=1) > median) | (x.max(axis=1) < median))
     if apart.size and x.shape[1] >= 50:  # R-hat can miss one stray chain among many
         return f"stays on one side of its median in chain {apart[0]}, with R-hat {rhat(x):.3f}"
+    inner = np.flatnonzero((x.min(axis=1) > low) & (x.max(axis=1) < high))
+    if inner.size and x.shape[1] >= 50:
+        return f"stays between its quartiles in chain {inner[0]}, with R-hat {rhat(x):.3f}"
     if (value := rhat(x)) > MAX_RHAT:
         return f"has R-hat {value:.3f}, above {MAX_RHAT}"
     if (value := bulk_ess(x)) < MIN_ESS:
         return f"has {value:.0f} effective draws, fewer than {MIN_ESS}"
+    return None
+
+
+def why_tails_not_mixed(x: Array) -> str | None:
+    """Say which tail a few chains linger in. Such chains have seldom seen all of it."""
+    low, high = np.quantile(x[:, :: 1 + x.shape[1] // 200], [0.05, 0.95])
+    for side, beyond in (("lowest", x < low), ("highest", x > high)):
+        if len(x) > 1 and (value := _scale_reduction(split(1.0 * beyond))) > MAX_RHAT:
+            return f"has R-hat {value:.3f} for visits to its {side} 5%, above {MAX_RHAT}"
     return None
 
 
@@ -179,9 +206,9 @@ def why_no_error_bar(x: Array, size: float) -> str | None:
     levels = sizes[(x.size * (1 - chances)).astype(int)]
     if size >= 1000 and levels[0] > 0:
         shapes = np.diff(np.log(levels)) / np.log(4)
-        if shapes.min() > 0.5 and shapes.mean() > 0.8:
+        if shapes.min() > 0.5 and min(shapes.mean(), shapes[1:].mean()) > 0.8:
             return (
                 f"has tails so heavy (Pareto shape {shapes.mean():.1f}) that its mean may not "
-                "exist; estimate a probability or a bounded function instead"
+                "exist, and has no error bar; estimate a probability or a bounded function instead"
             )
     return None

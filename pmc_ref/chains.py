@@ -42,6 +42,9 @@ class Chains:
     def estimate(self, h: PointFunction | None = None) -> Estimate:
         r"""Estimate :math:`E[h(X)]` by the mean over all draws, with its standard error.
 
+        The error is :math:`s / \sqrt{\mathrm{ESS}}` (Vehtari et al., 2021, Bayesian Analysis
+        16(2)). It is widened where a few draws make up most of :math:`s`, as for a rare event.
+
         Parameters
         ----------
         h : callable, optional
@@ -50,8 +53,9 @@ class Chains:
         Raises
         ------
         MixingError
-            If chains are stuck or copied; if a coordinate or a value of `h` has R-hat above 1.05
-            or fewer than 100 effective draws; or if `h` has tails too heavy for an error bar.
+            If chains are stuck or copied; if a coordinate, its tails or a value of `h` has R-hat
+            above 1.05; if there are fewer than 100 effective draws; or if `h` has tails too heavy
+            for an error bar.
 
         Examples
         --------
@@ -81,7 +85,7 @@ class Chains:
         for x in map(np.ascontiguousarray, np.moveaxis(self.draws, 2, 0)):
             usable = not undefined and np.ptp(x) > 0
             mcse, *others = (statistic(x) if usable else np.nan for statistic in statistics)
-            problem = undefined or _mixing.why_not_mixed(x) or ""
+            problem = undefined or _problem(x) or ""
             quantiles = np.quantile(x, [0.05, 0.5, 0.95])
             rows.append([x.mean(), mcse, x.std(ddof=int(x.size > 1)), *quantiles, *others, problem])
         header = "mean mcse sd q5 q50 q95 ess_bulk ess_tail rhat problem"
@@ -118,7 +122,7 @@ def average(
     for j, column in enumerate(values.reshape(len(values), -1).T):
         x = np.array(column, dtype=float).reshape(draws.shape[:2])
         means[j], sizes[j] = x.mean(), effective_size(x)
-        errors[j] = x.std(ddof=1) / np.sqrt(sizes[j])
+        errors[j] = _mixing.standard_error(x, sizes[j])
         if np.ptp(x) > 0 and (reason := _mixing.why_no_error_bar(x, sizes[j])):
             entry = show(np.unravel_index(j, shape)) if shape else ""
             raise MixingError(f"{'h(x)' if h else 'x'}{entry} {reason}")
@@ -136,10 +140,16 @@ def require_mixed(draws: Draws, name: str) -> None:
     if not reason and stuck.size:
         reason = f"chain {stuck[0]} is stuck: it is constant, so its R-hat and ESS are undefined"
     for j, x in enumerate(np.moveaxis(draws.values, 2, 0)):
-        if not reason and (problem := _mixing.why_not_mixed(np.ascontiguousarray(x))):
+        if not reason and (problem := _problem(np.ascontiguousarray(x))):
             reason = f"{draws.column(j)} {problem}"
+            if np.ptp(x) == 0:
+                reason += " (if it is meant to be fixed, leave it out of Chains(draws))"
     if reason:
         raise MixingError(
             f"{name} have not mixed: {reason}. Run them for longer, and check that the "
             "density is proper and that the chains can travel between its modes"
         )
+
+
+def _problem(x: Array) -> str | None:
+    return _mixing.why_not_mixed(x) or _mixing.why_tails_not_mixed(x)

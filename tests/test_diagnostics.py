@@ -88,12 +88,32 @@ def test_an_unseen_event_still_has_an_error_bar(rng):
 
 @pytest.mark.parametrize("count", [4, 200])
 def test_estimate_refuses_a_stuck_or_stray_chain(rng, count):
-    stuck, stray = rng.normal(size=(2, count, 500, 1))
+    stuck, stray, trapped = rng.normal(size=(3, count, 500, 1))
     stuck[2] = 0.0
     stray[2] += 20
-    for draws in (stuck, stray):
+    trapped[2] /= 10
+    for draws in (stuck, stray, trapped):
         with pytest.raises(MixingError, match="chain 2"):
             Chains(draws).estimate()
+
+
+def test_estimate_refuses_chains_that_linger_in_a_tail(rng):
+    draws = rng.normal(size=(32, 1000, 1))
+    draws[:2, :400] = -2.3
+    assert diagnostics.rhat(draws) < 1.05
+    with pytest.raises(MixingError, match="lowest 5%"):
+        Chains(draws).estimate()
+
+
+def test_the_error_bar_of_a_rare_event_covers_whatever_the_count(rng):
+    # The count of an event in n independent draws is binomial, so coverage is an exact sum.
+    n, counts = 2000, np.arange(1, 60)
+    x = rng.permutation(n).reshape(1, n, 1).astype(float)
+    errors = np.array([Chains(x).estimate(lambda x, k=k: x[:, 0] < k).stderr for k in counts])
+    for expected in (4, 6, 9, 13, 20):
+        chances, misses = stats.binom.pmf(counts, n, expected / n), abs(counts - expected)
+        assert chances @ (misses > 1.96 * n * errors) < 0.06
+    assert stats.binom.pmf(counts, n, 5 / n) @ (abs(counts - 5) > 1.96 * counts**0.5) > 0.1
 
 
 def test_rhat_flags_a_stuck_chain(rng):
