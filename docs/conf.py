@@ -1,5 +1,6 @@
 """The site: ``sphinx-build -W --keep-going docs docs/_build/html``. It needs no network."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -25,6 +26,7 @@ autodoc_default_options = {"members": True}
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"  # the docstrings give the types, with their shapes
 autodoc_preserve_defaults = True
+autosummary_generate = False
 numpydoc_show_class_members = False
 toc_object_entries_show_parents = "hide"
 
@@ -59,6 +61,17 @@ def mark_exercises(app, doctree):
     solutions.insert(1, nodes.raw("", "<details><summary>Show them</summary>", format="html"))
 
 
+def introduce_module(app, what, name, module, options, lines):
+    """List a module's names below its docstring, whose headings must not swallow them."""
+    if what != "module":
+        return
+    text = re.sub(r"^(\w+)\n-+$", r".. rubric:: \1\n", "\n".join(lines), flags=re.MULTILINE)
+    lines[:] = text.split("\n")
+    names = [name for name in module.__all__ if callable(getattr(module, name))]
+    if len(names) > 2:
+        lines += ["", ".. autosummary::", "   :nosignatures:", "", *(f"   {n}" for n in names), ""]
+
+
 def link_short_name(app, env, node, text):
     """Link `Estimate` or `validate.Report` from any page, if just one public name ends so."""
     ending = f".{node['reftarget']}"
@@ -75,4 +88,5 @@ def link_short_name(app, env, node, text):
 
 def setup(app):
     app.connect("doctree-read", mark_exercises)
+    app.connect("autodoc-process-docstring", introduce_module)
     app.connect("missing-reference", link_short_name)

@@ -109,7 +109,8 @@ plt.show()
 
 # %%
 # The library's *oracle*, ``validate``, compares many features of the draws with the target's. It
-# says ``pass``, ``fail`` or ``inconclusive``, and why.
+# says ``pass``, ``fail`` or ``inconclusive``, and why. A feature is measured as a score on a
+# standard scale, so its "expected" and "observed" values are not in the units of :math:`x`.
 
 exact_report = validate.check_draws(draws, q, rng=rng, independent=True)
 shuffled_report = validate.check_draws(shuffled, q, rng=rng, independent=True)

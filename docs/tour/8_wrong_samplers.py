@@ -75,8 +75,8 @@ exhibit(FAULTS["low_envelope"])
 exhibit(FAULTS["stale_gibbs"])
 
 # %%
-# More that a picture shows
-# -------------------------
+# Five that a histogram shows
+# ---------------------------
 # Each of these is a small slip. Print ``FAULTS[name].source`` to see it.
 
 names = [
@@ -99,13 +99,13 @@ plt.show()
 # %%
 # The whole gallery
 # -----------------
-# Most of the rest would get past any picture. The count is of the steps or draws that the oracle
-# used on the wrong form.
+# The later ones would get past any picture. Each line ends with the number of steps or draws that
+# the oracle used on the wrong form.
 
-print(f"{'':23}{'right':7}{'wrong':13}{'count':>9}")
 for fault in (*CLASSIC, *SUBTLE):
     right, wrong = judge(fault)
-    print(f"{fault.name:23}{right.verdict:7}{wrong.verdict:13}{wrong.size:9,}")
+    print(f"{fault.name:23}right: {right.verdict}   wrong: {wrong.verdict}, after {wrong.size:,}")
+    print(f"    {fault.description}")
     # sphinx_gallery_start_ignore
     assert right.verdict == "pass", fault.name
     assert wrong.verdict == fault.verdict, fault.name
