@@ -128,22 +128,6 @@ def by_place(z: Array, count: int) -> Any:
     return np.argmin(gaps, axis=0)
 
 
-def extend(model: StudentMixture) -> StudentMixture:
-    """Continue a row of components by two more, to lead chains where none has been yet."""
-    if len(model.weights) < 3:
-        return model
-    means, roots = list(model.means), list(model.roots)
-    shift = means[-1] - means[-2]
-    shrink = np.linalg.norm(roots[-1], axis=1) / np.linalg.norm(roots[-2], axis=1)
-    shrink = np.clip(shrink, 0.01, 1)
-    for _ in range(2):
-        shift = shrink * shift
-        means.append(means[-1] + shift)
-        roots.append(shrink[:, np.newaxis] * roots[-1])
-    weights = np.r_[0.85 * model.weights, 0.1, 0.05]
-    return StudentMixture(weights, np.array(means), np.array(roots), model.df)
-
-
 def whiten(vectors: Array, root: Array) -> Array:
     """Express `vectors` ``(..., p)`` in units of a lower-triangular `root`."""
     return np.asarray(vectors @ np.linalg.inv(root.T))

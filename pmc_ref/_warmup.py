@@ -4,7 +4,8 @@
 2. Explore by random walks that adapt their size and shape, until the chains stop climbing and
    spreading. Each chain is measured against its own past, so separate modes do no harm.
 3. Fit a distribution to the states (one Student t, a warped one, or a mixture), and add jumps
-   drawn from that fit. Refit on ever longer rounds, until they have mixed.
+   drawn from that fit. If it fits badly, add steps along the axes and slides along any funnel.
+   Refit on ever longer rounds, until the chains have mixed.
 
 Nothing here has to leave the target invariant, as every kept draw comes from the frozen result.
 """
@@ -16,7 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import special
 
-from pmc_ref import _runs, _student
+from pmc_ref import _runs, _slide, _student
 from pmc_ref._checks import Array, show
 from pmc_ref._progress import progress_bar
 from pmc_ref._proposals import Independence, Proposal, RandomWalk, mixture
@@ -190,10 +191,12 @@ def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None, job:
     fitted, root, jump_rate = _choose(run, records, anchors, local, local, 2.0 * n)
     size = np.exp(np.log(np.diag(walk.root) / np.diag(root)).mean())
     length, mixed, plain = 24 + 2 * p, 0, True
+    extras: list[Proposal] = []
+    seen: list[Array] = []
     last = run.steps + max(4000 + 100 * p, job // 2) if steps is None else steps
     while run.steps < last - 8:
         walk = RandomWalk(size * root, walk.stretches)
-        others = [Independence(fitted)] if plain else [_axis_walk(root), Independence(fitted)]
+        others: list[Proposal] = [*extras, Independence(fitted)]
         turns = min(length // 2, (last - run.steps) // (1 + len(others)))
         kept, walk_rate = [], 0.0
         for i in range(turns):
@@ -211,6 +214,8 @@ def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None, job:
         fitted, root, jump_rate = _choose(run, records, anchors, local, root, effective)
         # One t that fits well is soon learnt. Any other shape has tails that take time to find.
         plain = jump_rate > 0.5 and (isinstance(fitted, Warped) or len(fitted.weights) == 1)
+        seen = [] if plain else [*seen[-2:], np.vstack(kept)]
+        extras = [] if plain else [_axis_walk(root), *_slide.find(np.vstack(seen), effective)]
         mixed += memory < 0.2
         if steps is None and mixed >= (1 if plain else 2) and length >= min(job // 16, 1000):
             break
@@ -220,7 +225,7 @@ def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None, job:
         run.advance(walk)
     # Jumps get more turns the better they work. Walks must remain, to free a chain that sticks.
     share = min(0.3 + jump_rate, 0.85) if jump_rate > 0.1 / p else 0.1
-    walks = [walk] if plain else [walk, _axis_walk(root)]
+    walks: list[Proposal] = [walk, *extras]
     return mixture(
         [Independence(fitted), *walks], [share, *[(1 - share) / len(walks)] * len(walks)]
     )
@@ -262,7 +267,7 @@ def _choose(
         yield _student.fit(low[:, :-1], root, places, effective)
         if count >= 4:
             bands = (count * levels).astype(int)
-            yield _student.extend(_student.fit(extreme[:, :-1], root, bands, effective))
+            yield _student.fit(extreme[:, :-1], root, bands, effective)
 
     best: StudentMixture | Warped = single
     parameters = p * (p + 3) / 2

@@ -1,12 +1,14 @@
 """The default proposal, on targets that break naive tuning."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from pmc_ref import MixingError, _student, diagnostics, metropolis, targets, validate
+from pmc_ref import MixingError, _slide, _student, diagnostics, metropolis, targets, validate
 from tests.laws import chains_agree, mean_agrees, standard_normal
 from tests.tolerance import FALSE_ALARM, covers
 
@@ -86,15 +88,50 @@ def test_a_mode_that_one_chain_of_64_starts_in_gets_its_weight(rng, weight):
 
 
 def test_chains_reach_the_neck_of_a_funnel(rng):
-    chains = metropolis.sample(targets.funnel(3).log_density, [0, 0, 0], 2000, rng=rng, chains=100)
-    assert chains_agree(chains, lambda x: np.c_[x[:, 0], x[:, 0] < -3], [0, stats.norm.cdf(-1)])
-    assert chains.draws[..., 0].min() < -7
+    chains = metropolis.sample(targets.funnel(10).log_density, [0] * 10, 2000, rng=rng, chains=64)
+    truth = [0, *stats.norm.cdf([-1, -2])]
+    assert chains_agree(chains, lambda x: np.c_[x[:, 0], x[:, :1] < [-3, -6]], truth)
+    assert chains.draws[..., 0].min() < -8
 
 
-def test_a_short_run_on_a_deep_funnel_is_refused(rng):
-    chains = metropolis.sample(targets.funnel(20).log_density, np.zeros(20), 1000, rng=rng)
+def test_a_plain_walk_on_a_funnel_is_refused(rng):
+    walk, funnel = metropolis.random_walk(sd=0.5), targets.funnel(10).log_density
     with pytest.raises(MixingError):
-        chains.estimate(lambda x: x[:, 0])
+        metropolis.sample(funnel, np.zeros(10), 1000, rng=rng, proposal=walk).estimate()
+
+
+def hierarchy(size, rng):
+    """Exact draws of a scale that is Gamma(2), a centre, and four effects about that centre."""
+    scale, centre = rng.gamma(2, size=(size, 1)), rng.normal(5, 3, (size, 1))
+    return np.c_[scale, centre, rng.normal(centre, scale, (size, 4))]
+
+
+def log_hierarchy(x):
+    scale, centre = x[:, :1], x[:, 1:2]
+    effects = stats.norm.logpdf(x[:, 2:], centre, scale).sum(axis=1)
+    return effects + (stats.gamma.logpdf(scale, 2) + stats.norm.logpdf(centre, 5, 3))[:, 0]
+
+
+def test_a_slide_finds_the_hierarchy_and_keeps_it_exact(rng):
+    x = hierarchy(20_000, rng)
+    (slide,) = _slide.find(np.c_[x, log_hierarchy(x)], len(x))
+    assert (slide.driver, slide.in_logs) == (0, True)
+    assert slide.slopes.round().tolist() == [0, 0, 1, 1, 1, 1]
+
+    def stays_exact(proposal):
+        y = hierarchy(20_000, rng)
+        for _ in range(5):
+            y = metropolis.step(log_hierarchy, proposal, y, rng=rng)
+        return mean_agrees(np.c_[y[:, 0], ((y[:, 2] - y[:, 1]) / y[:, 0]) ** 2], [2, 1])
+
+    assert stays_exact(slide)
+    assert stays_exact(replace(slide, slopes=slide.slopes / 2))  # a bad fit only costs speed
+    assert not stays_exact(lambda x, rng: (slide(x, rng)[0], 0))
+
+
+def test_no_slide_is_found_where_spreads_are_constant(rng):
+    x = rng.exponential(size=(5000, 3))
+    assert not _slide.find(np.c_[x, -x.sum(axis=1)], len(x))
 
 
 def test_two_modes_in_twenty_dimensions_get_their_weights(rng):
