@@ -24,6 +24,16 @@ def test_chains(rho, shape, rng):
     assert check_draws(1.3 * draws, target, rng=rng).verdict == "fail"
 
 
+@pytest.mark.parametrize(("mean", "sd"), [(1e6, 1), (4, 1), (0, 1e-6), (0, 1e6)])
+def test_draws_that_are_far_off_fail(mean, sd, rng):
+    assert check_draws(rng.normal(mean, sd, 500), NORMAL, rng=rng).verdict == "fail"
+
+
+def test_a_failure_on_a_few_states_names_a_share(rng):
+    draws = rng.choice(3, 5000, p=[0.25, 0.42, 0.33])
+    assert "the share of" in check_draws(draws, stats.binom(2, 0.5), rng=rng).reason
+
+
 def test_slow_chains_have_a_coarser_resolution(rng):
     fast, slow = (autoregression(rho, (4, 5000, 1), rng) for rho in (0, 0.95))
     fine, coarse = (check_draws(x, NORMAL, rng=rng).resolution for x in (fast, slow))

@@ -21,14 +21,14 @@ NORMAL = standard_normal(1)
 
 
 @pytest.mark.parametrize(("low", "high"), [(-1, 1), (-1, 0.02), (-0.05, 1), (-0.3, 0.3)])
-@pytest.mark.parametrize("planned", [3, 1000])
-def test_expected_wealth_is_at_most_one_over_every_path(low, high, planned):
+@pytest.mark.parametrize("left", [3, 1000])
+def test_expected_wealth_is_at_most_one_over_every_path(low, high, left):
     def expected_wealth(chance):
         total = 0
         for path in product([low, high], repeat=6):
             bets = Bets(np.ones(1), 0.01, np.array([0.1]))
             for stage in (path[:1], path[1:3], path[3:]):
-                bets.add(np.array([stage], dtype=float), planned)
+                bets.add(np.array([stage], dtype=float), left)
             probability = np.prod(np.where(np.array(path) == high, chance, 1 - chance))
             total += probability * np.exp(bets.purses).sum()
         return total

@@ -24,19 +24,25 @@ class Average(NamedTuple):
 
 def why_unmixed(layout: Layout, chains: Array, pilot: Array) -> str | None:
     """Say why chains ``(quantities, chains, draws)`` give no honest error bar, if that is so."""
-    _, count, n = chains.shape
-    if n < 2 * _mixing.MIN_DRAWS:
+    if (n := chains.shape[2]) < 2 * _mixing.MIN_DRAWS:
         return f"too few draws: each chain has {n}. If they are independent, say so."
-    every = max(n // max(20_000 // count, 200), 1)
-    for j in range(layout.dim):
-        x = chains[j, :, ::every]
-        rarely_varies = np.mean(pilot[j] == np.median(pilot[j])) > 0.99
+    problems = []
+    for name, x, exact in zip(layout.names[: layout.dim], _thinned(chains), pilot, strict=False):
+        rarely_varies = np.mean(exact == np.median(exact)) > 0.99
         if not rarely_varies and (problem := _mixing.why_not_mixed(x)):
-            return (
-                f"the chains have not mixed, or have too few effective draws: {layout.names[j]} "
-                f"{problem}. Run them for longer."
-            )
+            problems.append((_mixing.rhat(x), f"{name} {problem}"))
+    if problems:
+        return (
+            f"the chains have not mixed, or have too few effective draws: {max(problems)[1]}. "
+            "Run them for longer."
+        )
     return None
+
+
+def _thinned(chains: Array) -> Array:
+    """Return enough of long chains to judge their mixing by."""
+    _, count, n = chains.shape
+    return chains[:, :, :: max(n // max(20_000 // count, 200), 1)]
 
 
 def compare_chains(
@@ -96,9 +102,15 @@ def _average(statistics: Statistics, chains: Array, others: Array) -> Average:
     blocks, spread = _block_means(statistics, chains)
     mean, total = blocks.mean(axis=(1, 2)), count * n
     variance, freedom = np.array([_variance_of_mean(x) for x in blocks]).T
+    time = total * variance / (spread + 1e-12)
+    # Far from the target a statistic saturates, and only the chains' own ranks show how they mix.
+    for k in np.flatnonzero(statistics.core & (spread < statistics.sd**2 / 4)):
+        if np.ptp(x := _thinned(chains)[statistics.quantities[k]]):
+            ranks = _mixing.normal_scores(x)
+            noise, freedom[k] = _variance_of_mean(ranks)
+            time[k] = total * noise / ranks.var()
     # A tail that is seldom visited can look as if it mixed fast. Trust no statistic to mix faster
     # than the location and scale of its quantity, or to vary less than under the target.
-    time = total * variance / (spread + 1e-12)
     slowest = np.ones(len(chains))
     np.maximum.at(slowest, statistics.quantities[statistics.core], time[statistics.core])
     time = np.maximum(time, slowest[statistics.quantities])

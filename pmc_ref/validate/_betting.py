@@ -18,9 +18,10 @@ from pmc_ref._checks import Array
 
 _ORDERS = np.arange(1, 9)
 _BOLDEST = 0.95
-#: Most wealth goes on the stake that suits the planned size. Bolder ones win early on gross errors.
-_MULTIPLES = np.array([1, 2.5, 8, 40, -1, -2.5, -8, -40])
-_WEIGHTS = np.array([0.85, 0.07, 0.04, 0.04] * 2) / 2
+#: Most wealth goes on the stake that suits the bets to come. Bolder ones win early on gross errors.
+_MULTIPLES = np.array([1, 2.5, 8, 40])
+_WEIGHTS = np.array([0.85, 0.07, 0.04, 0.04])
+_SIGNS = np.array([[1], [-1]])
 
 
 class Bets:
@@ -31,15 +32,15 @@ class Bets:
     """
 
     def __init__(self, shares: Array, alpha: float, guess: Array) -> None:
-        self.goal, self.guess = -np.log(alpha), guess
-        self.purses = np.log(np.outer(shares, _WEIGHTS))
-        self.needed = self.goal - self.purses[:, 0]
+        self.goal, self.guess, self.start = -np.log(alpha), guess, np.log(shares)
+        #: Log wealth, ``(statistics, signs, stakes)``.
+        self.purses = self.start[:, np.newaxis, np.newaxis] + np.log([_WEIGHTS / 2] * 2)
         self.count = 0
         self.sum, self.squares = np.zeros((2, len(shares)))
 
-    def add(self, payoffs: NDArray[Any], planned: float) -> None:
-        """Bet on payoffs ``(statistics, n)`` in [-1, 1], of which about `planned` come in all."""
-        stakes = np.clip(np.outer(self._stake(planned), _MULTIPLES), -_BOLDEST, _BOLDEST)
+    def add(self, payoffs: NDArray[Any], left: float) -> None:
+        """Bet on payoffs ``(statistics, n)`` in [-1, 1]. About `left` remain, these among them."""
+        stakes = _SIGNS * np.minimum(self._stake(left) * _MULTIPLES, _BOLDEST)
         sums, power = np.empty((len(payoffs), len(_ORDERS))), np.ones_like(payoffs)
         for order in range(len(_ORDERS)):
             power *= payoffs
@@ -48,17 +49,27 @@ class Bets:
         # series is at most a multiple of x^8. So a few sums give the wealth, never overstated.
         series = -((-stakes[..., np.newaxis]) ** _ORDERS) / _ORDERS
         rest = series[..., -1] * (special.hyp2f1(1, 8, 9, np.abs(stakes)) - 1)
-        below = np.einsum("jn,jn->j", power, payoffs < 0)[:, np.newaxis]
-        losses = np.where(stakes > 0, below, sums[:, -1:] - below)
-        self.purses += np.einsum("jkr,jr->jk", series, sums) + rest * losses
+        below = np.einsum("jn,jn->j", power, payoffs < 0)
+        losses = np.column_stack([below, sums[:, -1] - below])[..., np.newaxis]
+        self.purses += np.einsum("jskr,jr->jsk", series, sums) + rest * losses
         self.count += payoffs.shape[1]
         self.sum += sums[:, 0]
         self.squares += sums[:, 1]
 
-    def _stake(self, planned: float) -> Array:
-        """Return the stake that reaches the goal in `planned` bets on the smallest advantage."""
-        variance = (self.squares + 16 * self.guess + 1e-3) / (self.count + 16)
-        return np.asarray(np.sqrt(2 * self.needed / (planned * variance)).clip(max=_BOLDEST))
+    def _stake(self, left: float) -> Array:
+        r"""Return the stake for each statistic and sign. It depends on the past alone.
+
+        With the share :math:`\Phi(z)` of the goal in hand, staking
+        :math:`\phi(z) / (\Phi(z) \sigma \sqrt{\text{left}})` would, for normal payoffs, end at the
+        goal just when a one-sided z test rejects. That test is the most powerful one.
+        """
+        held = np.clip(self.purses[..., :1] - self.goal, -1000, -0.1)
+        ratio = np.exp(-(special.ndtri_exp(held) ** 2) / 2 - held) / np.sqrt(2 * np.pi)
+        return np.asarray(ratio / np.sqrt(left * self._variance)[:, np.newaxis, np.newaxis])
+
+    @property
+    def _variance(self) -> Array:
+        return np.asarray((self.squares + 16 * self.guess + 1e-3) / (self.count + 16))
 
     @property
     def won(self) -> bool:
@@ -68,9 +79,8 @@ class Bets:
     @property
     def strength(self) -> Array:
         """How far each gambler has come, from 0 at the start to 1 at the goal."""
-        start = self.goal - self.needed - np.log(_WEIGHTS[0])
-        gain = np.logaddexp.reduce(self.purses, axis=1) - start
-        return np.asarray(np.maximum(gain, 0) / (self.goal - start))
+        gain = special.logsumexp(self.purses, axis=(1, 2)) - self.start
+        return np.asarray(np.maximum(gain, 0) / (self.goal - self.start))
 
     @property
     def mean(self) -> Array:
@@ -85,5 +95,6 @@ class Bets:
     @property
     def margin(self) -> Array:
         """About how far the mean payoff must be from zero for its gambler to win."""
-        stake = self._stake(self.count)
-        return np.asarray((self.needed / stake + stake * self.squares / 2) / self.count)
+        needed = self.goal - self.start - np.log(_WEIGHTS[0] / 2)
+        stake = np.minimum(np.sqrt(2 * needed / (self.count * self._variance)), _BOLDEST)
+        return np.asarray((needed / stake + stake * self.squares / 2) / self.count)

@@ -117,7 +117,7 @@ def check_draws(
     if copies := why_copied(tested.values, _COPY_SHARE * alpha, independent):
         return judge.report("fail", f"{copies}; give each its own random numbers.", size)
     if size < 20:
-        return judge.report("inconclusive", f"too few draws: {size}. Take thousands.", size)
+        return judge.report("inconclusive", f"too few draws: only {size}. Take thousands.", size)
 
     trusted = None
     if reference:
@@ -192,11 +192,11 @@ def _compare_independent(
     groups = min(left, available)
     while remaining := groups - trial.bets.count:
         k, m = left // remaining, available // remaining
-        n = min(
-            remaining, trial.bets.count + 24, groups // 8 + 1, statistics.batch // max(k, m) + 1
-        )
+        n = min(remaining, min(trial.bets.count, remaining // 8, statistics.batch // max(k, m)) + 8)
         states = deal(k * n)
-        trial.add(states, statistics.means(states, k), statistics.means(exact(m * n), m), n, groups)
+        trial.add(
+            states, statistics.means(states, k), statistics.means(exact(m * n), m), n, remaining
+        )
         left, available = left - k * n, available - m * n
         if trial.bets.won:
             return trial.conclude(judge, size - left)

@@ -43,6 +43,12 @@ class Evidence:
         return f"{self.name}: expected {expected}, observed {observed}"
 
 
+def _weakness(item: Evidence) -> tuple[float, float]:
+    """Sort by strength and, among the weak, by the gap in standard errors."""
+    gap = abs(item.observed - item.expected) / item.error if item.error else 0
+    return -item.strength * (item.strength > 0.1), -gap
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     """The verdict of a check. It is true only for a pass, so ``assert report`` is safe.
@@ -155,12 +161,12 @@ class Judge:
         resolution: float = math.inf,
     ) -> Report:
         """Return a report with the evidence in order of strength."""
-        ordered = tuple(sorted(evidence, key=lambda item: -item.strength))
+        ordered = tuple(sorted(evidence, key=_weakness))
         return Report(verdict, reason, resolution, float(self.alpha), size, self.exact, ordered)
 
     def fail(self, evidence: list[Evidence], size: int, detail: str = "") -> Report:
         """Fail on the strongest statistic."""
-        worst, *others = sorted(evidence, key=lambda item: -item.strength)[:3]
+        worst, *others = sorted(evidence, key=_weakness)[:3]
         if also := "; ".join(item.name for item in others if item.strength > 0.5):
             detail += f" Also suspect: {also}."
         reason = f"{worst}, after {size:,} {self.unit}.{detail} Usual causes: {self.causes}."
@@ -173,8 +179,8 @@ class Judge:
     def accept(self, evidence: list[Evidence], size: int, resolution: float, name: str) -> Report:
         """Pass if `resolution`, which the statistic `name` sets, is fine enough."""
         limit = self.tolerance or COARSEST
-        reason = f"no error found in {size:,} {self.unit} at alpha {self.alpha:g}"
-        unseen = f"one of up to {resolution:.2g} standard deviations could have gone unseen"
+        reason = f"nothing wrong found in {size:,} {self.unit} at alpha {self.alpha:g}"
+        unseen = f"an error of up to {resolution:.2g} standard deviations could have gone unseen"
         if resolution <= limit:
             return self.report("pass", f"{reason}; {unseen}.", size, evidence, resolution)
         if resolution < 100:

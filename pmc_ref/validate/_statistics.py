@@ -5,6 +5,7 @@ matter, heavy tails need no moments, and ties share a score. The pilot is indepe
 under test: its noise can cost power, but never causes a false alarm.
 """
 
+import re
 from collections.abc import Callable
 from itertools import combinations
 from operator import attrgetter
@@ -101,15 +102,24 @@ class Statistics:
         return [Evidence(name, *row) for name, row in zip(self.names, table.tolist(), strict=True)]
 
     def in_own_units(self, statistic: int, states: Array) -> str:
-        """Compare the quantiles of the quantity behind a statistic, if it has only one."""
-        j = self.quantities[statistic]
-        if not self.names[statistic].endswith(f"of {self.layout.names[j]}"):
-            return ""
-        seen, right = (
-            ", ".join(f"{q:.3g}" for q in np.quantile(x[j], [0.05, 0.5, 0.95], method="nearest"))
-            for x in (states, self.pilot)
-        )
-        return f" Its 5%, 50% and 95% quantiles were {seen}, and should be about {right}."
+        """Say what a statistic's scale is and, if it has only one quantity, how that differs."""
+        j, scale = self.quantities[statistic], " These figures are in normal scores."
+        name, seen, right = self.layout.names[j], states[j], self.pilot[j]
+        if not re.search(f"^[a-z ]+ of {re.escape(name)}($| around)", self.names[statistic]):
+            return scale
+        if len(levels := np.unique(right)) <= 20:
+            shares = np.array([[np.mean(x == level) for x in (seen, right)] for level in levels])
+            k = np.argmax(np.ptp(shares, axis=1) / np.sqrt(shares.sum(axis=1)))
+            what = f"the share of {name} = {levels[k]:g} was"
+            got, wanted = (f"{share:.3g}" for share in shares[k])
+        else:
+            what = f"the 5%, 50% and 95% quantiles of {name} were"
+            got, wanted = (
+                ", ".join(f"{q:.3g}" for q in np.quantile(x, [0.05, 0.5, 0.95], method="nearest"))
+                for x in (seen, right)
+            )
+        plain = f" In plain terms, {what} {got}, and should be about {wanted}."
+        return scale + plain * (got != wanted)
 
     def coarsest(self, unseen: Array) -> tuple[float, str]:
         """Return the largest error of a core statistic in standard deviations, and its name."""

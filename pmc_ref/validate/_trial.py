@@ -49,17 +49,17 @@ class Trial:
         self.states = statistics.pilot[:, :0]  # the latest few, to describe a failure
 
     def add(
-        self, states: Array, values: Single, baseline: Single, reached: Array | int, planned: float
+        self, states: Array, values: Single, baseline: Single, reached: Array | int, left: float
     ) -> None:
         """Bet that the statistics' `values` at some states have the same mean as `baseline`."""
         widths = self.statistics.widths.astype(np.float32)[:, np.newaxis]
-        self.bets.add((values - baseline) / widths, planned)
+        self.bets.add((values - baseline) / widths, left)
         self.reached += reached
         self.exact_sum += baseline.sum(axis=1)
         self.states = np.hstack([states, self.states])[:, :PILOT]
 
     def add_chains(
-        self, starts: Array, ends: Array, exact: Single, beta: Array, planned: float
+        self, starts: Array, ends: Array, exact: Single, beta: Array, left: float
     ) -> Array:
         """Bet on chains, and return each statistic's regression slope of end on start."""
         statistics, n = self.statistics, starts.shape[1]
@@ -67,7 +67,7 @@ class Trial:
         change, variance = after - before, statistics.sd**2 + 1e-12
         reached = np.einsum("jn,jn->j", change, change) / (2 * variance)
         baseline = exact + beta.astype(np.float32)[:, np.newaxis] * (before - exact)
-        self.add(ends, after, baseline, reached, planned)
+        self.add(ends, after, baseline, reached, left)
         pull = np.einsum("jn,jn->j", change, before) - statistics.expected * change.sum(axis=1)
         return np.asarray(1 + pull / (n * variance))
 
@@ -113,22 +113,21 @@ def run_chains(
     for limit, share in rounds:
         earlier = (np.hstack(scouted[::2]), np.hstack(scouted[1::2])) if scouted else None
         statistics = Statistics(layout, pilot, earlier)
-        trial, allowance = Trial(statistics, share * judge.alpha), limit - spent
+        trial = Trial(statistics, share * judge.alpha)
         memory = np.full(len(statistics.names), 0.5)  # the slope of the end on the start
         while spent < limit:
             # Varying a longer length keeps a periodic kernel from looking still.
             steps = min(length + (length > 2) * (next(stages) % 2), limit - spent)
-            planned, done = allowance / steps, trial.bets.count
+            left, done = (limit - spent) / steps, trial.bets.count
             m = references_each(layout, min(budget / steps, 40 * done + 1))
-            n = int(min(done / 2, planned / 16, statistics.batch / m)) + 16
-            n = min(n, (limit - spent) // steps)
+            n = int(min(min(done / 2, left / 8, statistics.batch / m) + 16, left))
             spent += n * steps
             try:
                 starts, ends = run(n, steps)
             except Impossible as error:
                 return judge.impossible(error, spent)
             beta = (m * memory + 1) / (m + 1)
-            slope = trial.add_chains(starts, ends, statistics.means(exact(m * n), m), beta, planned)
+            slope = trial.add_chains(starts, ends, statistics.means(exact(m * n), m), beta, left)
             if trial.bets.won:
                 return trial.conclude(judge, spent)
 

@@ -149,7 +149,7 @@ def last_row_lost(theta: Array, y: Array, rng: Generator, *, wrong: bool) -> Arr
     """A conjugate update reads only nineteen of twenty observations."""
     seen = y[:, :-1] if wrong else y
     precision = 1 + seen.shape[1]
-    return rng.normal(seen.sum(axis=1, keepdims=True) / precision, precision**-0.5)
+    return np.asarray(rng.normal(seen.sum(axis=1, keepdims=True) / precision, precision**-0.5))
 
 
 def unweighted_consensus(samples: Array, h: PointFunction, *, wrong: bool) -> Array:
