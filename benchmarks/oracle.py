@@ -13,28 +13,15 @@ from collections import Counter
 from functools import partial
 
 import numpy as np
-from scipy import signal, special, stats
+from scipy import special, stats
 
 from pmc_ref import targets, validate
 from pmc_ref.validate.gallery import CLASSIC, FAULTS
+from tests.kernels import autoregression, forwards, run, standard_normal, walk
 
 POWER_ALPHA = 1e-5
-MOST_STEPS = 3_000_000
-
-
-def walk(target, scale):
-    """Return a random-walk Metropolis step."""
-
-    def step(x, rng):
-        y = x + scale * rng.normal(size=x.shape)
-        ratio = target.log_density(y) - target.log_density(x)
-        return np.where((-rng.exponential(size=len(x)) < ratio)[:, None], y, x)
-
-    return step
-
-
-def standard_normal(p):
-    return targets.gaussian(np.zeros(p), np.eye(p))
+#: A test that needs more steps is credited with this many.
+MOST_STEPS = 1_000_000
 
 
 def faults(args, rng):
@@ -46,48 +33,34 @@ def faults(args, rng):
             print(f"{name:24}{fault.kind:13}{verdicts!s:22}median size {size:>9,.0f}", flush=True)
 
 
-def right_cases():
+def right_cases(budget):
     """Return ``{name: (check, mixes well)}``, where a check takes ``rng`` and ``alpha``."""
     normal, cauchy = standard_normal(1), targets.from_scipy(stats.cauchy())
     clock, poisson = targets.from_scipy(stats.randint(0, 12)), stats.poisson(2)
     banana = targets.banana()
 
     def kernel(step, target):
-        return partial(validate.check_kernel, step, target)
+        return partial(validate.check_kernel, step, target, budget=budget)
 
     def draws(sample, target, **options):
         return lambda rng, alpha: validate.check_draws(
             sample(rng), target, rng=rng, alpha=alpha, **options
         )
 
-    def autoregression(rho, shape):
-        def sample(rng):
-            noise = rng.normal(size=shape)
-            noise[:, 1:] *= np.sqrt(1 - rho**2)
-            return signal.lfilter([1], [1, -rho], noise, axis=1)
-
-        return sample
+    def correlated(rho, shape):
+        return draws(partial(autoregression, rho, shape), standard_normal(shape[2]))
 
     def chains(step, target, count, size):
-        def sample(rng):
-            states = [target.sample(count, rng=rng)]
-            for _ in range(size):
-                states.append(step(states[-1], rng))
-            return np.stack(states, axis=1)
-
-        return draws(sample, target)
+        return draws(partial(run, step, target, count, size), target)
 
     def right(name):
-        return partial(FAULTS[name].check, wrong=False)
-
-    def forwards(x, rng):
-        return (x + rng.integers(0, 3, size=x.shape)) % 12
+        return partial(FAULTS[name].check, wrong=False, budget=budget)
 
     def counts(rng):
         return rng.poisson(2, 3000)
 
     def reference(rng, alpha):
-        first, second = (autoregression(0.7, (4, 2000, 2))(rng) for _ in range(2))
+        first, second = (autoregression(0.7, (4, 2000, 2), rng) for _ in range(2))
         return validate.check_draws(first, second, rng=rng, alpha=alpha)
 
     iid = {"independent": True}
@@ -108,12 +81,9 @@ def right_cases():
             draws(lambda r: r.normal(size=(3000, 20)), standard_normal(20), **iid),
             True,
         ),
-        "chains: correlation 0.5": (draws(autoregression(0.5, (4, 1000, 1)), normal), True),
-        "chains: correlation 0.99": (draws(autoregression(0.99, (4, 10_000, 1)), normal), False),
-        "chains: 10 dimensions": (
-            draws(autoregression(0.8, (8, 1000, 10)), standard_normal(10)),
-            True,
-        ),
+        "chains: correlation 0.5": (correlated(0.5, (4, 1000, 1)), True),
+        "chains: correlation 0.99": (correlated(0.99, (4, 10_000, 1)), False),
+        "chains: 10 dimensions": (correlated(0.8, (8, 1000, 10)), True),
         "chains: one-way walk on 12 states": (chains(forwards, clock, 8, 1000), True),
         "chains: Metropolis": (chains(walk(normal, 2.4), normal, 16, 500), True),
         "chains: Metropolis, Cauchy": (chains(walk(cauchy, 4), cauchy, 16, 2000), False),
@@ -122,7 +92,7 @@ def right_cases():
 
 
 def alarms(args, rng):
-    cases = {k: case for k, case in right_cases().items() if re.search(args.only, k)}
+    cases = {k: case for k, case in right_cases(args.budget).items() if re.search(args.only, k)}
     everything, mixing = Counter(), Counter()
     for name, (check, mixes_well) in cases.items():
         runs = range(args.runs or 50)
@@ -140,12 +110,18 @@ def kolmogorov_smirnov(fault, length, rng, budget):
     x, y = target.sample(n, rng=rng), target.sample(n, rng=rng)
     for _ in range(length):
         x = fault.wrong(x, rng)
-    distance = 0
-    for a, b in zip(*(np.sort([*z.T, target.log_density(z)]) for z in (x, y)), strict=True):
-        both = np.concatenate([a, b])
-        gaps = np.searchsorted(a, both, "right") - np.searchsorted(b, both, "right")
-        distance = max(distance, np.abs(gaps).max() / n)
-    return special.kolmogorov(distance * np.sqrt(n / 2)) * (target.dim + 1) <= POWER_ALPHA
+    columns = zip(*([*z.T, target.log_density(z)] for z in (x, y)), strict=True)
+    return any(p_value(a, b) * (target.dim + 1) <= POWER_ALPHA for a, b in columns)
+
+
+def p_value(a, b):
+    """Return SciPy's exact two-sample p-value or, for large samples, Kolmogorov's limit."""
+    if len(a) <= 3000:
+        return stats.ks_2samp(a, b).pvalue
+    a, b = np.sort(a), np.sort(b)
+    both = np.concatenate([a, b])
+    gaps = np.searchsorted(a, both, "right") - np.searchsorted(b, both, "right")
+    return special.kolmogorov(np.abs(gaps).max() / np.sqrt(2 * len(a)))
 
 
 def betting(fault, rng, budget):
@@ -159,9 +135,9 @@ def steps_for_power(detects, runs, start=100):
         if (budget := 2 * budget) > MOST_STEPS:
             return MOST_STEPS
     path = [np.log(budget)]
-    for run in range(runs):
+    for k in range(runs):
         shortfall = 0.8 - detects(int(np.exp(path[-1])))
-        path.append(min(path[-1] + shortfall * 5 / (run + 6), np.log(MOST_STEPS)))
+        path.append(min(path[-1] + shortfall * 5 / (k + 6), np.log(MOST_STEPS)))
     return int(np.exp(np.mean(path[runs // 2 :])))
 
 
@@ -173,10 +149,10 @@ def power(args, rng):
             continue
         ours = steps_for_power(partial(betting, fault, rng), runs)
         tests = {length: partial(kolmogorov_smirnov, fault, length, rng) for length in (1, 5, 25)}
-        # A short search picks the length, and a new one measures it, so that luck favours neither.
+        # A short search drops hopeless lengths. Taking the best of the rest favours the KS test.
         rough = {length: steps_for_power(test, runs // 6, ours) for length, test in tests.items()}
-        best = min(rough, key=rough.get)
-        theirs = steps_for_power(tests[best], runs, rough[best])
+        close = [length for length in tests if rough[length] < 1.7 * min(rough.values())]
+        theirs, best = min((steps_for_power(tests[k], runs, rough[k]), k) for k in close)
         ratios[name] = theirs / ours
         print(f"{name:24}{ours:>10,}{theirs:>11,}{best:>7}{ratios[name]:>7.1f}", flush=True)
     classic = [ratios[fault.name] for fault in CLASSIC if fault.name in ratios]
@@ -207,6 +183,7 @@ def main():
     parser.add_argument("--only", default="", help="a regular expression for the cases' names")
     parser.add_argument("--runs", type=int, help="runs of each case")
     parser.add_argument("--alpha", type=float, default=1e-6, help="for alarms")
+    parser.add_argument("--budget", type=int, help="for the kernels of alarms")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     studies[args.study](args, np.random.default_rng(args.seed))
