@@ -78,7 +78,7 @@ class Search:
             return x[0], -np.inf
         x, heights = x[heights > -np.inf], heights[heights > -np.inf]
         reach = 0.1 * np.maximum(np.abs((x - self.centre) / self.scale).max(axis=1), 1)
-        trail, effort = x.copy(), min(p, 50)
+        trail, effort, last_gain = x.copy(), min(p, 50), 0
         for turn in range(40 + 40 * effort):
             if turn == 10 + 5 * effort:  # only the leaders go on to the very top
                 x, heights, reach, trail = (
@@ -88,10 +88,12 @@ class Search:
             values = self._log_ratio(trials.reshape(-1, p)).reshape(len(x), _TRIALS)
             best = np.arange(len(x)), values.argmax(axis=1)
             higher = values[best] > heights
+            if (values[best] > heights + SLACK / 10).any():
+                last_gain = turn
             trail[higher] += (x - trail)[higher] / (2 + p)
             x[higher], heights[higher] = trials[best][higher], values[best][higher]
             reach = np.minimum(np.where(higher, lengths[best], reach / 4), 1e12)
-            if heights.max() == np.inf or reach.max() < 1e-13:
+            if heights.max() == np.inf or turn > last_gain + 8 + 2 * effort:
                 break
         top = heights.argmax()
         self._require_bounded(x[top], heights[top])

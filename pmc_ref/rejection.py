@@ -29,7 +29,7 @@ from pmc_ref.results import Estimate
 __all__ = ["Sample", "sample"]
 
 #: The most numbers in one batch of proposals.
-_BATCH = 2**17
+_BATCH = 2**16
 #: Added to a log bound that was found by search, as a search stops just short of the top.
 _MARGIN = 1e-4
 
