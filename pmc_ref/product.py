@@ -122,7 +122,7 @@ def estimate(
 
     1. Shuffle each factor and pair the draws many times, both at random and near :math:`D = 0`.
     2. Regress :math:`h(C)` on :math:`D` with a ladder of fits, from global and linear to local.
-    3. Weigh the fits, preferring the simplest that no finer one contradicts.
+    3. Blend the fits. Stiff ones count where the factors look Gaussian and finer fits agree.
     4. Add up the error: from the draws and their autocorrelation, the pairing, and the fits' bias.
 
     In divide-and-conquer Bayes, each shard must have used the prior to the power :math:`1/K`.

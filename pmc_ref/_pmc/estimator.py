@@ -1,7 +1,7 @@
 """The default estimator: prepare the factors once, then climb the ladder for any h."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from pmc_ref._checks import Array, PointFunction, evaluate_h
 from pmc_ref._draws import Draws
 from pmc_ref._factors import brief
-from pmc_ref._overlap import OVERLAP_ADVICE, describe, overlap, require_overlap
+from pmc_ref._overlap import describe, overlap, require_overlap
 from pmc_ref._pmc import ladder
 from pmc_ref._pmc.choice import choose
+from pmc_ref._pmc.doubt import doubt
 from pmc_ref._pmc.geometry import geometry
 from pmc_ref._pmc.holes import require_no_hole
 from pmc_ref._pmc.pairing import Grid, Rows, random_pairings
@@ -23,8 +24,8 @@ from pmc_ref.results import Estimate
 #: Gives C, ``(n, p)``, and the five terms in D, ``(5, n)``, of tuples ``(K, n, p)``.
 Reader = Callable[[Array], tuple[Array, Array]]
 
-#: With no tuples near D = 0, more bias than this many standard deviations of h is a refusal.
-MAX_BIAS = 0.25
+#: With few tuples near D = 0, more bias than this many standard deviations of h is a refusal.
+MAX_BIAS = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,7 @@ class Estimator:
         self.times = [autocorrelation_time(x, f"factor {k}") for k, x in enumerate(factors)]
         self._require_enough_draws()
         self.shape = geometry(factors, self.clouds)
+        self.doubt = doubt(self.points, self.clouds, self.times, self.shape.centre)
         self.grid = Grid(self.points, self.shape, rng)
         self.width = self.grid.finest_width()
         #: Why global fits cannot be used, if they cannot.
@@ -136,19 +138,20 @@ class Estimator:
             cov[:, part, part] -= (factors - 1) * fit.pairing
         values = np.concatenate([fit.values for fit in fits]).T
         spreads = np.concatenate([fit.spreads for fit in fits]).T
-        choice = choose(rungs, values, cov)
-        spread = (choice.weights * spreads).sum(axis=1)
+        # The finest fit knows h's spread best, unless it has met only one value.
+        varied = spreads[:, -1] > 1e-12 * abs(values[:, -1])
+        spread = np.where(varied, spreads[:, -1], spreads.max(axis=1))
+        # Only the default consensus makes a linear fit exact for Gaussian factors.
+        size = 0 if linear else max(self.doubt.size, 0.5 if reader else 0)
+        choice = choose(rungs, values, cov, spread, replace(self.doubt, size=size))
 
-        extrapolated = self.width is None
-        if (
-            extrapolated
-            and (poor := choice.bias > MAX_BIAS * spread + 1e-12 * abs(choice.value)).any()
-        ):
+        poor = choice.bias > MAX_BIAS * spread
+        if (self.width is None or self.width > 1) and self.doubt.proven and poor.any():
             raise OverlapError(
-                "the factors are too far from Gaussian for how little they overlap: no tuples are "
-                "near D = 0, and the fits do not settle (lack of fit of "
-                f"{(choice.bias[poor] / spread[poor]).max():.2f} standard deviations of h). "
-                + OVERLAP_ADVICE,
+                "the factors are too far from Gaussian for how little they overlap: few tuples are "
+                "near D = 0, and a lack of fit of "
+                f"{(choice.bias[poor] / spread[poor]).max():.2f} standard deviations of h could "
+                "remain. More draws, fewer columns, or shards that are split at random would help",
                 range(factors),
             )
         value, stderr = choice.value, choice.stderr
@@ -164,7 +167,7 @@ class Estimator:
                 method=rungs[int(choice.weights.sum(axis=0).argmax())].name,
                 effective_draws=float(effective),
                 overlap=overlap(self.clouds, self.shape.centre),
-                extrapolated=extrapolated,
+                extrapolated=self.width is None,
                 names=self.names,
             ),
             spread.reshape(example.shape[1:]),

@@ -17,17 +17,24 @@ class Rung:
 
     name: str
     terms: int  # how many of the five terms in D it uses
-    leftover: float  # the bias to expect, as a share of its distance from the linear fit
+    order: float = 0.0  # how many steps of shrinking its bias has had, from the linear fit's
     keep: float = 1.0  # the share of tuples that its Gaussian kernel keeps, in effect
-    local: bool = False  # whether its tuples come from shared cells
+    blur: float | None = None  # for tuples from shared cells: the share of that bias which stays
+
+    def bias(self, linear: float, roughness: float) -> float:
+        """Return the bias to expect, given the linear fit's, in standard deviations of h."""
+        if self.blur is not None:
+            return self.blur * roughness * min(linear, 1.25)
+        # The nearer the factors are to Gaussian, the more each step removes.
+        return float(linear * min(1.3 * roughness * linear**0.5, 1) ** self.order)
 
 
-LINEAR = Rung("global linear", 1, 0.0)
-SHARED = Rung("global quadratic, one shape for all factors", 3, 0.35)
-QUADRATIC = Rung("global quadratic", 5, 0.35)
-WIDE = Rung("wide-kernel quadratic", 5, 0.18, keep=0.5)
-NARROW = Rung("narrow-kernel quadratic", 5, 0.09, keep=0.1)
-TIES = Rung("exact ties", 0, 0.0, local=True)
+LINEAR = Rung("global linear", 1)
+SHARED = Rung("global quadratic, one shape for all factors", 3, order=0.25)
+QUADRATIC = Rung("global quadratic", 5, order=1)
+WIDE = Rung("wide-kernel quadratic", 5, order=1.5, keep=0.5)
+NARROW = Rung("narrow-kernel quadratic", 5, order=2, keep=0.1)
+TIES = Rung("exact ties", 0, blur=0)
 
 
 def local_rungs(width: float) -> list[Rung]:
@@ -35,8 +42,8 @@ def local_rungs(width: float) -> list[Rung]:
     if width == 0:
         return [TIES]
     return [
-        Rung("local constant", 0, 0.15 * min(width, 1), local=True),
-        Rung("local quadratic", 5, 0.07 * min(width, 1), local=True),
+        Rung("local constant", 0, blur=0.25 * width**0.75),
+        Rung("local quadratic", 5, blur=0.1 * width**0.75),
     ]
 
 
