@@ -1,12 +1,15 @@
 """Speed against peers in the same run: ``python -m benchmarks.speed``.
 
-It needs the ``benchmarks`` extra. Each ratio is how many times faster pmc_ref is than the peer.
+It needs the ``benchmarks`` extra, and prints the table of docs/speed.rst. Each ratio is how many
+times faster pmc_ref is than the peer.
 """
 
 import argparse
 import subprocess
 import sys
 import time
+import warnings
+from functools import partial
 
 import numpy as np
 
@@ -30,9 +33,17 @@ class Stopwatch:
         return np.median(times[1:], axis=0)
 
 
+WIDTHS = (26, 14, 28, 14, 7, 11)
+RULE = ["=" * width for width in WIDTHS]
+
+
+def print_row(*cells):
+    print(" ".join(map(str.ljust, cells, WIDTHS)).rstrip(), flush=True)
+
+
 def report(job, ours, peer_name, peer, ratio, goal=None):
-    verdict = "" if goal is None else f"goal {goal:.3g}: {'met' if ratio >= goal else 'MISSED'}"
-    print(f"{job:28}{ours:>14}  {peer_name:26}{peer:>14}{ratio:8.2f}x  {verdict}", flush=True)
+    verdict = "" if goal is None else f"{round(goal, 2)}{'' if ratio >= goal else ' MISSED'}"
+    print_row(job, ours, peer_name, peer, f"{ratio:.{1 + (ratio < 1)}f}", verdict)
 
 
 def report_times(job, peer_name, times, goal):
@@ -43,13 +54,15 @@ def report_times(job, peer_name, times, goal):
 def metropolis_rows(rng, timed):
     for problem in speed_samplers.problems(rng):
         ours, draws = speed_samplers.time_ours(problem, rng, timed)
-        emcee, move = speed_samplers.time_emcee(problem, rng, timed)
+        peers = []
+        if problem.goal:
+            rate, move = speed_samplers.time_emcee(problem, rng, timed)
+            peers.append((f"emcee, {move}", rate, problem.goal))
         cold, warm = speed_samplers.time_blackjax(problem, draws, rng, timed)
-        for name, rate, goal in [
-            (f"emcee, {move}", emcee, problem.goal),
-            ("BlackJAX with compiling", cold, 2),
-            ("BlackJAX once compiled", warm, None),
-        ]:
+        kernel = "BlackJAX HMC" if problem.use_gradient else "BlackJAX walk"
+        peers.append((kernel, cold, 2 if problem.goal else None))
+        peers.append((f"{kernel}, compiled", warm, None))
+        for name, rate, goal in peers:
             rates = f"{ours:,.0f} ESS/s", name, f"{rate:,.0f} ESS/s"
             report(f"metropolis {problem.name}", *rates, ours / rate, goal)
 
@@ -64,14 +77,14 @@ def rejection_rows(rng, timed):
     report_times("rejection, 1e6 draws", "its uniforms alone", times, 1 / 3)
 
 
-def textbook_gibbs(size, rng):
+def textbook_gibbs(size, uniform):
     """One chain, one number at a time, as tutorials write it."""
     x, draws = [0.5, 0.5], np.empty((size, 2))
     for i in range(size):
         for j in (0, 1):
             while True:
-                x[j] = rng.uniform()
-                if rng.uniform(0, 3) < 6 * ((x[0] - 0.5) ** 2 + (x[1] - 0.5) ** 2):
+                x[j] = uniform()
+                if 3 * uniform() < 6 * ((x[0] - 0.5) ** 2 + (x[1] - 0.5) ** 2):
                     break
         draws[i] = x
     return draws
@@ -80,20 +93,27 @@ def textbook_gibbs(size, rng):
 def gibbs_rows(rng, timed):
     q, g, total = targets.quadratic(), targets.uniform(0, 1), 1_000_000
     updates = [gibbs.by_rejection(q.log_density, j, g, log_bound=np.log(3)) for j in (0, 1)]
-    for chains, goal in ((32, None), (1000, None), (5000, 30)):
+    for chains, uniform, goal in [
+        (2000, rng.uniform, 30),
+        (2000, rng.random, None),  # the same numbers, from a method with less overhead
+        (32, rng.uniform, None),
+        (1, rng.uniform, None),
+    ]:
         # Both run a part of the million draws where the time is simply proportional to it.
-        size = min(total // chains, 1000)
+        size = min(total // chains, 3000)
         times = timed.race(
-            lambda n=chains, size=size: gibbs.sample(updates, [0.5, 0.5], size, rng=rng, chains=n),
-            lambda: textbook_gibbs(20_000, rng),
+            partial(gibbs.sample, updates, [0.5, 0.5], size, rng=rng, chains=chains),
+            partial(textbook_gibbs, 20_000, uniform),
             repeats=3,
         )
         times *= total / np.array([chains * size, 20_000])
-        report_times(f"gibbs 1e6 draws, {chains} chains", "the scalar loop", times, goal)
+        job = f"gibbs, {chains:,} chain{'s' * (chains > 1)}"
+        report_times(job, f"scalar loop, rng.{uniform.__name__}", times, goal)
 
 
 def diagnostics_rows(rng, timed):
-    import arviz
+    with warnings.catch_warnings(record=True):  # its notice would break the table
+        import arviz
     from scipy import signal
 
     draws = signal.lfilter([1], [1, -0.8], rng.normal(size=(64, 10_000, 10)), axis=1)
@@ -156,8 +176,11 @@ def main():
     parser.add_argument("--cpu", action="store_true", help="count CPU time, on a busy machine")
     args = parser.parse_args()
     timed = Stopwatch(time.process_time if args.cpu else time.perf_counter)
+    for row in (RULE, ("Job", "pmc_ref", "Peer", "Peer's figure", "Ratio", "Goal"), RULE):
+        print_row(*row)
     for name in args.only:
         GROUPS[name](np.random.default_rng(args.seed), timed)
+    print_row(*RULE)
 
 
 if __name__ == "__main__":

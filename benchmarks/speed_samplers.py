@@ -21,8 +21,10 @@ class Problem:
     #: Takes NumPy or jax.numpy, and points in the last axis.
     log_density: Callable
     start: np.ndarray
-    #: The least speed-up over emcee to aim for.
-    goal: float
+    #: The least speed-up over emcee to aim for. Problems without one show where we lose.
+    goal: float | None = None
+    #: Whether BlackJAX runs Hamiltonian Monte Carlo in place of its random walk.
+    use_gradient: bool = False
 
 
 def problems(rng):
@@ -45,10 +47,38 @@ def problems(rng):
         losses = xp.maximum(t, 0) + xp.log1p(xp.exp(-abs(t)))
         return -losses.sum(axis=-1) - (x * x).sum(axis=-1) / 8
 
+    series, variance = rng.normal(size=1000), 1.0
+    for t in range(len(series)):
+        series[t] *= np.sqrt(variance)
+        variance = 0.2 + 0.3 * series[t] ** 2 + 0.5 * variance
+
+    def garch(xp, x):
+        level, shock, memory = (1 / (1 + xp.exp(-x[..., j])) for j in range(3))
+
+        def observe(state, square):
+            variance, loss = state
+            loss = loss + xp.log(variance) + square / variance
+            return (level + shock * square + memory * variance, loss), None
+
+        state = 1 + 0 * level, (x * x).sum(axis=-1)
+        if xp is np:
+            for square in series**2:
+                state, _ = observe(state, square)
+        else:
+            from jax import lax
+
+            state, _ = lax.scan(observe, state, series**2)
+        return -state[1] / 2
+
+    def independent(xp, x):
+        return -(abs(x) + 2 * xp.log1p(xp.exp(-abs(x)))).sum(axis=-1)
+
     return [
         Problem("(a) quadratic", quadratic, rng.random((CHAINS, 2)), 10),
         Problem("(b) Gaussian", gaussian, rng.normal(0, 0.1, (CHAINS, 10)), 10),
         Problem("(c) logistic", logistic, rng.normal(0, 0.1, (CHAINS, 11)), 5),
+        Problem("(d) GARCH", garch, rng.normal(0, 0.1, (CHAINS, 3))),
+        Problem("(e) 100-D", independent, rng.normal(0, 0.1, (CHAINS, 100)), use_gradient=True),
     ]
 
 
@@ -68,14 +98,14 @@ def lengthen(size, done):
     return int(size * min(1.05 / done, 8)) + 1
 
 
-def time_ours(problem, rng, timed, repeats=5):
-    """Return the median rate of several finished jobs, and the draws of the last."""
-    size, rates = 300, []
-    while len(rates) < repeats:
+def time_ours(problem, rng, timed):
+    """Return the median rate of five finished jobs, or one slow one, and the draws of the last."""
+    size, rates = 400, []
+    while len(rates) < (5 if problem.goal else 1):
         density = partial(problem.log_density, np)
         seconds, chains = timed(metropolis.sample, density, problem.start, size, rng=rng)
         ess, done = progress(chains)
-        if 1 <= done < 1.3:
+        if 1 <= done < (1.3 if problem.goal else 2):
             rates.append(ess / seconds)
         size = lengthen(size, done / 1.05)
     return np.median(rates), chains.draws
@@ -102,9 +132,10 @@ def time_emcee(problem, rng, timed):
 
 
 def time_blackjax(problem, draws, rng, timed):
-    """Return the rates of BlackJAX's random walk with and without compilation.
+    """Return the rates of BlackJAX with and without compilation.
 
-    It is tuned for free: its steps have the covariance of `draws`, times 2.38² / p.
+    It is tuned for free. The walk's steps have the covariance of `draws`, times 2.38² / p, and
+    HMC takes its masses from their variances.
     """
     import blackjax
     import jax
@@ -112,7 +143,11 @@ def time_blackjax(problem, draws, rng, timed):
     jax.config.update("jax_enable_x64", True)
     p = draws.shape[2]
     root = np.linalg.cholesky(np.cov(draws.reshape(-1, p).T) * 2.38**2 / p)
-    walk = blackjax.normal_random_walk(partial(problem.log_density, jax.numpy), root)
+    density = partial(problem.log_density, jax.numpy)
+    if problem.use_gradient:
+        walk = blackjax.hmc(density, 0.3, draws.var(axis=(0, 1)), 5)
+    else:
+        walk = blackjax.normal_random_walk(density, root)
 
     def step(states, key):
         states, _ = jax.vmap(walk.step)(jax.random.split(key, CHAINS), states)
@@ -122,7 +157,7 @@ def time_blackjax(problem, draws, rng, timed):
         states = jax.vmap(walk.init)(problem.start)
         return jax.lax.scan(step, states, jax.random.split(key, size))[1]
 
-    size, done = 2000, 0.0
+    size, done = 300 if problem.use_gradient else 2000, 0.0
     while done < 1:
         key = jax.random.key(rng.integers(2**31))
         jax.clear_caches()

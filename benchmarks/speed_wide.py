@@ -1,19 +1,36 @@
-"""Time each sampler and diagnostic at three sizes: ``python -m benchmarks.speed_wide``.
+"""Time the functions and commands at three sizes: ``python -m benchmarks.speed_wide``.
 
 The columns are a tenth of the usual size, the usual size, and ten times it. The last is the peak
-of traced memory at the usual size, beside the size of the draws that go in or come out.
+of traced memory at the usual size. Commands run in this process, so start-up is not counted.
+A star marks a job that was refused.
 """
 
 import argparse
+import io
 import re
 import time
 import tracemalloc
+from contextlib import chdir, redirect_stdout
 from functools import partial
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from scipy import signal, stats
 
-from pmc_ref import diagnostics, finite, gibbs, metropolis, rejection, targets
+from pmc_ref import (
+    PMCError,
+    cli,
+    diagnostics,
+    finite,
+    fusion,
+    gibbs,
+    metropolis,
+    plot,
+    product,
+    rejection,
+    targets,
+    validate,
+)
 from pmc_ref.chains import Chains
 
 
@@ -26,7 +43,7 @@ def costly(x):
     return normal(x) + 0 * sum(range(50_000))
 
 
-def jobs(rng):
+def sampler_jobs(rng):
     """Yield each job's name, its usual size, and a function from a size to a call."""
 
     def sampler(sample, *arguments, **options):
@@ -88,28 +105,151 @@ def jobs(rng):
     yield "finite.gibbs_matrix", 100, lambda n: partial(finite.gibbs_matrix, np.ones((n // 5, 5)))
 
 
+def product_jobs(rng):
+    def on_factors(function, p=5, **options):
+        return lambda n: partial(function, list(rng.gamma(20, size=(4, n, p))), **options)
+
+    parts = {"consensus": product.precision_weighted, "discrepancy": product.anchored_differences}
+    for name, regressor in [("ols", product.ols), ("polynomial", product.polynomial(2))]:
+        job = on_factors(product.pmc, h=None, regressor=regressor, **parts)
+        yield f"product.pmc, {name}", 10_000, job
+    for module, names in [
+        (product, ["estimate", "quantiles", "summary"]),
+        (fusion, ["estimate", "consensus_monte_carlo"]),
+    ]:
+        for name in names:
+            label = f"{module.__name__.split('.')[1]}.{name}"
+            yield label, 10_000, on_factors(getattr(module, name), rng=rng)
+    yield "fusion.gaussian_product", 10_000, on_factors(fusion.gaussian_product)
+    summarize = partial(fusion.summarize, rng=rng)
+    yield "fusion.summarize", 10_000, lambda n: partial(summarize, rng.gamma(20, size=(n, 5)))
+
+    def summaries(count):
+        return [summarize(rng.normal(size=(2000, 5))) for _ in range(max(count, 2))]
+
+    yield "fusion.combine, factors", 10, lambda k: partial(fusion.combine, summaries(k), rng=rng)
+    job = partial(fusion.sample_shards, [normal] * 4, np.zeros(5), rng=rng)
+    yield "fusion.sample_shards", 2000, lambda n: partial(job, n)
+
+
+def oracle_jobs(rng):
+    target, walk = targets.gaussian(np.zeros(5), 1), metropolis.random_walk(sd=1)
+    step = partial(metropolis.step, normal, walk)
+
+    def kernel(x, rng):
+        return step(x, rng=rng)
+
+    def check_posterior(budget):
+        return validate.check_posterior(
+            lambda n, rng: rng.normal(size=(n, 5)),
+            lambda theta, rng: rng.normal(theta),
+            lambda theta, data, rng: rng.normal(data / 2, np.sqrt(0.5)),
+            rng=rng,
+            budget=budget,
+        )
+
+    def check_product(size):
+        pair = targets.product([targets.gaussian(0, 1), targets.gaussian(1, 2)])
+        return validate.check_product(partial(product.estimate, rng=rng), pair, rng=rng, size=size)
+
+    job = partial(validate.check_draws, target=target, rng=rng)
+    yield "validate.check_draws", 1000, lambda n: partial(job, rng.normal(size=(32, n, 5)))
+    job = partial(validate.check_kernel, kernel, target, rng=rng)
+    yield "validate.check_kernel", 200_000, lambda n: partial(job, budget=n)
+    yield "validate.check_posterior", 200_000, lambda n: partial(check_posterior, n)
+    yield "validate.check_product", 2000, lambda n: partial(check_product, n)
+    job = partial(validate.check_steps, target=target, rng=rng)
+    yield "validate.check_steps", 20_000, lambda n: partial(job, *rng.normal(size=(2, n, 5)))
+
+    for name, law in [
+        ("quadratic", targets.quadratic()),
+        ("gaussian", target),
+        ("gaussian_mixture", targets.gaussian_mixture([0.3, 0.7], [0, 5], [1, 2])),
+        ("banana", targets.banana()),
+        ("funnel", targets.funnel()),
+        ("from_scipy", targets.from_scipy(stats.gamma(3))),
+        ("product", targets.product([targets.from_scipy(stats.t(3, loc)) for loc in (0, 2)])),
+    ]:
+        yield (
+            f"targets.{name}",
+            100_000,
+            lambda n, t=law: lambda: t.log_density(t.sample(n, rng=rng)),
+        )
+
+
+def plot_jobs(rng):
+    from matplotlib.figure import Figure
+
+    def draw(function, data):
+        figure = Figure()
+        function(data, ax=figure.subplots())
+        figure.savefig(io.BytesIO(), format="png")
+
+    for shape, names in [
+        (lambda n: rng.normal(size=(4, n, 2)), ["trace", "autocorrelation", "marginal", "joint"]),
+        (lambda n: list(rng.normal(size=(2, n, 1))), ["factors", "regression"]),
+    ]:
+        for name in names:
+            job = partial(draw, getattr(plot, name))
+            yield f"plot.{name}", 10_000, lambda n, job=job, shape=shape: partial(job, shape(n))
+
+
+def command_jobs(rng):
+    def run(line):
+        with redirect_stdout(io.StringIO()):
+            if (status := cli.main(line.split())) not in (0, 3):
+                raise RuntimeError(f"pmc-ref {line} gave status {status}")
+
+    def on_files(line, size):
+        for name in "ab":
+            np.savetxt(f"{name}.csv", rng.normal(size=(size, 1)), header="x", comments="")
+        return partial(run, line)
+
+    with TemporaryDirectory() as folder, chdir(folder):
+        for name, rest in [
+            ("combine", "a.csv b.csv"),
+            ("combine --estimator fusion", "a.csv b.csv"),
+            ("summarize", "a.csv -o a.json"),
+            ("check", "a.csv --target normal"),
+        ]:
+            yield f"pmc-ref {name}", 10_000, partial(on_files, f"{name} {rest}")
+        yield "pmc-ref starts", 10_000, lambda n: partial(run, f"starts --target banana --size {n}")
+        for name in ("vectors", "demo"):  # they have no size
+            yield f"pmc-ref {name}", None, lambda _, name=name: partial(run, name)
+
+
+def attempt(call):
+    """Return a star if the library refuses the job, as it may at a small size."""
+    try:
+        call()
+    except PMCError:
+        return "*"
+    return " "
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="", help="a regular expression for the jobs' names")
     parser.add_argument("--cpu", action="store_true", help="count CPU time, on a busy machine")
     args = parser.parse_args()
     clock = time.process_time if args.cpu else time.perf_counter
-    for name, usual, make in jobs(np.random.default_rng()):
+    groups = (sampler_jobs, product_jobs, oracle_jobs, plot_jobs, command_jobs)
+    for name, usual, make in (job for group in groups for job in group(np.random.default_rng())):
         if not re.search(args.only, name):
             continue
-        make(usual // 10)()  # so that lazy imports are not timed
-        line = f"{name:32}{usual:>8,}"
-        for size in (usual // 10, usual, usual * 10):
+        sizes = (usual // 10, usual, usual * 10) if usual else (None,)
+        attempt(make(sizes[0]))  # so that lazy imports are not timed
+        line = f"{name:36}{usual or 1:>8,}"
+        for size in sizes:
             call, start = make(size), clock()
-            call()
-            line += f"{1000 * (clock() - start):10,.0f} ms"
+            mark = attempt(call)
+            line += f"{1000 * (clock() - start):9,.0f} ms{mark}"
         call = make(usual)
         tracemalloc.start()
-        result = call()
+        attempt(call)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        draws = next((x.draws for x in (result, *call.args) if hasattr(x, "draws")), result)
-        print(f"{line}{peak / 1e6:8.1f} MB for {draws.nbytes / 1e6:.1f}", flush=True)
+        print(f"{line:83}{peak / 1e6:8.1f} MB", flush=True)
 
 
 if __name__ == "__main__":
