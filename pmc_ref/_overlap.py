@@ -51,24 +51,27 @@ def overlap(clouds: Sequence[Cloud], centre: Array) -> Array:
     return np.array([np.interp(_distance(c, centre), c.radii, TAIL_SHARES) for c in clouds])
 
 
-def require_common_range(clouds: Sequence[Cloud]) -> None:
+def require_common_range(clouds: Sequence[Cloud], names: Sequence[str] | None = None) -> None:
     """Raise `OverlapError` if two factors' draws share no interval in some column."""
     low, high = np.array([c.low for c in clouds]), np.array([c.high for c in clouds])
     for j in np.flatnonzero(low.max(axis=0) > high.min(axis=0)):
         below, above = int(high[:, j].argmin()), int(low[:, j].argmax())
         gap = clouds[above].mean[j] - clouds[below].mean[j]
         spread = np.sqrt(clouds[above].cov[j, j] + clouds[below].cov[j, j])
+        column = repr(names[j]) if names else j
         raise OverlapError(
-            f"factor {below} and factor {above} do not overlap in column {j}: one's draws end at "
-            f"{high[below, j]:.4g} and the other's begin at {low[above, j]:.4g}; their means are "
-            f"{gap / spread:.1f} standard deviations apart. {OVERLAP_ADVICE}",
+            f"factor {below} and factor {above} do not overlap in column {column}: one's draws end "
+            f"at {high[below, j]:.4g} and the other's begin at {low[above, j]:.4g}; their means "
+            f"are {gap / spread:.1f} standard deviations apart. {OVERLAP_ADVICE}",
             sorted((below, above)),
         )
 
 
-def require_overlap(clouds: Sequence[Cloud], centre: Array) -> Array:
+def require_overlap(
+    clouds: Sequence[Cloud], centre: Array, names: Sequence[str] | None = None
+) -> Array:
     """Return `overlap`, or raise `OverlapError` if `centre` is outside any factor's cloud."""
-    require_common_range(clouds)
+    require_common_range(clouds, names)
     distances = [_distance(cloud, centre) for cloud in clouds]
     reaches = [cloud.radii[-2] for cloud in clouds]  # not the last: one outlier must not set it
     outside = [k for k in range(len(clouds)) if not distances[k] <= reaches[k]]

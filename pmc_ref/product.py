@@ -69,7 +69,7 @@ def pmc(
 
     This is :math:`\hat m(0)`, where :math:`\hat m` is the regressor's fit of :math:`h(C)` on
     :math:`D`. It is only as right as that fit, and has no error bar: use it to learn or to check
-    another implementation, and `estimate` to get answers.
+    another implementation, such as ``product-monte-carlo``, and `estimate` to get answers.
 
     Parameters
     ----------
@@ -158,6 +158,11 @@ def estimate(
     PMCError
         For bad input, an invalid part, or a clear lack of fit of the parts named.
 
+    References
+    ----------
+    The identity is from Carlotti's ``product-monte-carlo``. For local fits, see Fan and Gijbels,
+    1996, "Local Polynomial Modelling and Its Applications".
+
     Examples
     --------
     The product of two Gamma(3, 1) densities is Gamma(5, 1/2), with mean 2.5.
@@ -222,7 +227,8 @@ def summary(
 ) -> dict[str, Estimate]:
     r"""Estimate each coordinate's mean, standard deviation and quantiles under the product.
 
-    The standard deviation is :math:`\sqrt{E^*[X^2] - E^*[X]^2}`, with a delta-method error.
+    The standard deviation is :math:`\sqrt{E^*[X^2] - E^*[X]^2}`, with a delta-method error
+    (Oehlert, 1992, "A note on the delta method", The American Statistician 46).
 
     Parameters
     ----------

@@ -72,7 +72,7 @@ def choose(rungs: Sequence[Rung], values: Array, cov: Array, spread: Array, doub
 
 
 def _hypotheses(doubt: Doubt) -> Iterator[tuple[float, float, float, float]]:
-    """Yield prior odds, the linear fit's bias, the share that lingers, and the fits' correlation."""
+    """Yield prior odds, the linear fit's bias, the share that lingers, and its correlation."""
     edge = doubt.edginess**8
     yield 0.1 / edge, 0.04 * doubt.size, 0.25, 0.6  # Gaussian after all, or symmetric
     for odds, multiple in ((1, 1), (0.1, 3), (0.001, 100)):

@@ -69,7 +69,7 @@ class Estimator:
     def _objection(self, trusting: bool) -> OverlapError | None:
         try:
             if not trusting:
-                require_overlap(self.clouds, self.shape.centre)
+                require_overlap(self.clouds, self.shape.centre, self.names)
             require_no_hole(self.points, self.clouds, self.shape)
         except OverlapError as error:
             return error

@@ -28,6 +28,8 @@ MAX_TERMS = 5000
 def mean(samples: Any) -> Array:
     r"""Return the consensus :math:`c = \frac1K \sum_k x_k` of each tuple in ``(S, K, p)``.
 
+    This is ``Mean`` in ``product-monte-carlo``.
+
     Examples
     --------
     >>> mean([[[1.0], [3.0]]])
@@ -39,6 +41,8 @@ def mean(samples: Any) -> Array:
 
 def weighted_average(weights: Any) -> TupleFunction:
     r"""Make the consensus :math:`c = \sum_k W_k x_k`.
+
+    This is ``WeightedAverage`` in ``product-monte-carlo``.
 
     Parameters
     ----------
@@ -93,6 +97,8 @@ def precision_weighted(samples: Any) -> Array:
 def anchored_differences(samples: Any) -> Array:
     r"""Return the discrepancy :math:`(x_2 - x_1, \dots, x_K - x_1)`, of length :math:`(K-1)p`.
 
+    This is ``AnchoredDifferences`` in ``product-monte-carlo``.
+
     Examples
     --------
     >>> anchored_differences([[[1.0], [3.0], [7.0]]])
@@ -105,6 +111,9 @@ def anchored_differences(samples: Any) -> Array:
 def consecutive_differences(samples: Any) -> Array:
     r"""Return the discrepancy :math:`(x_2 - x_1, \dots, x_K - x_{K-1})`.
 
+    It is an invertible linear map of ``AnchoredDifferences`` in ``product-monte-carlo``, so
+    `ols` and `polynomial` give the same estimate with either.
+
     Examples
     --------
     >>> consecutive_differences([[[1.0], [3.0], [7.0]]])
@@ -116,6 +125,9 @@ def consecutive_differences(samples: Any) -> Array:
 
 def norm(samples: Any, *, ord: float = 2) -> Array:
     r"""Return the discrepancy :math:`\lVert (x_2 - x_1, \dots, x_K - x_1) \rVert`, as ``(S, 1)``.
+
+    This is ``Norm`` in ``product-monte-carlo``. Zero is at the edge of its range, so a fit must
+    extrapolate there.
 
     Parameters
     ----------
@@ -140,6 +152,8 @@ def norm(samples: Any, *, ord: float = 2) -> Array:
 def ols(discrepancies: Any, responses: Any) -> Array:
     r"""Return the intercept of a linear least-squares fit, :math:`\bar y - \bar D \hat\beta`.
 
+    This is ``OLS`` in ``product-monte-carlo``, and equals the constant of ``statsmodels.OLS``.
+
     Examples
     --------
     >>> ols([[1.0], [2.0], [3.0]], [[12.0], [14.0], [16.0]])
@@ -155,7 +169,9 @@ def ols(discrepancies: Any, responses: Any) -> Array:
 def polynomial(degree: int) -> Regressor:
     r"""Make the regressor that fits every monomial in :math:`D` up to `degree`, by least squares.
 
-    There are :math:`\binom{m + \text{degree}}{m}` terms; more than 5,000 are refused.
+    There are :math:`\binom{m + \text{degree}}{m}` terms; more than 5,000 are refused. For the
+    bias and variance of such fits, see Fan and Gijbels, 1996, "Local Polynomial Modelling and Its
+    Applications".
 
     Examples
     --------
@@ -188,12 +204,15 @@ def polynomial(degree: int) -> Regressor:
 
 
 def from_model(model: Any) -> Regressor:
-    """Make a regressor of any object with ``fit(X, y)`` and ``predict(X)``.
+    r"""Make a regressor of any object with ``fit(X, y)`` and ``predict(X)``.
 
-    That includes scikit-learn's ``MLPRegressor`` and ``GaussianProcessRegressor``. A copy of
-    `model` is fitted to each response. Discrepancies and responses are standardised for it, so
-    length scales and noise levels are in standard deviations. A model that draws random numbers
-    needs its own fixed seed to be reproducible.
+    That includes scikit-learn's ``MLPRegressor`` and ``GaussianProcessRegressor``, which stand in
+    for the neural and Gaussian-process regressors of ``product-monte-carlo``.
+
+    A copy :math:`f` of `model` is fitted to each response, and the result is
+    :math:`\bar y + s_y f(-\bar D / s_D)`: discrepancies and responses are standardised, so length
+    scales and noise levels are in standard deviations. A model that draws random numbers needs its
+    own fixed seed to be reproducible.
 
     Examples
     --------
