@@ -5,7 +5,8 @@ and needs only a small `Summary` of each factor, so the draws can stay where the
 """
 
 from pmc_ref.fusion._baselines import consensus_monte_carlo, gaussian_product
-from pmc_ref.fusion._combine import Product, combine
+from pmc_ref.fusion._combine import combine
+from pmc_ref.fusion._product import Product
 from pmc_ref.fusion._shards import ShardError, estimate, fuse, sample_shards
 from pmc_ref.fusion._summary import Summary, summarize
 

@@ -1,6 +1,7 @@
 """The product of fitted densities, and an importance sampler that adapts to it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -8,8 +9,10 @@ from scipy import special
 
 from pmc_ref._checks import Array, PointFunction
 from pmc_ref._density import checked_density
+from pmc_ref.fusion._blocks import common_blocks
 from pmc_ref.fusion._bounds import from_line, to_line
 from pmc_ref.fusion._mixture import Mixture
+from pmc_ref.fusion._pooling import pool_skew
 from pmc_ref.fusion._summary import Summary
 
 
@@ -34,6 +37,13 @@ class Integrand:
             for box in (s.bounds, s._warp.support)
         ]
         self.low, self.high = np.max(boxes, axis=0)[:, 0], np.min(boxes, axis=0)[:, 1]
+        merges = common_blocks([s.size for s in summaries], [s._run for s in summaries])
+        models, self.rivals = [], []
+        for s, merge in zip(summaries, merges, strict=True):
+            models.append(replace(s._model, noise=merge @ s._model.noise))
+            self.rivals.append(replace(s._rival, noise=merge @ s._rival.noise))
+        plain = {k: j for k, j in enumerate(self.inverses) if not summaries[k]._warp.active}
+        self.models = pool_skew(models, self.rivals, plain)
 
     def points(self, y: Array) -> Array:
         """Map `y` to the original coordinates."""
@@ -59,14 +69,31 @@ class Integrand:
         total -= sum(to_line(*column)[1] for column in zip(x.T, self.low, self.high, strict=True))
         for k, summary in enumerate(self.summaries):
             z, log_jacobian = self.warped(k, x)
-            values = summary._model.log_densities(z, rival=rival)
+            values = [fit.log_density(z) for fit in (self.models[k], self.rivals[k])[: 1 + rival]]
             total += values + log_jacobian
-            beyond[k, inside] = values[0] < summary._model.floor
+            beyond[k, inside] = values[0] < summary._floor
         if self.prior:
             log_prior = self.prior(x)  # where the prior is zero, so is every factor
             total -= (count - 1) * np.where(log_prior > -np.inf, log_prior, np.inf)
         log_densities[:, inside] = total
         return log_densities, beyond
+
+    def shifts(self, x: Array, pulls: Array) -> Array:
+        """Return how far each block of draws moved some means, and the rival's ``(2, blocks, q)``.
+
+        `pulls` is weight × (h - mean) at the points `x`. Blocks are summed across factors, which
+        allows for a shared seed.
+        """
+        total = np.zeros((2, len(self.models[0].noise), pulls.shape[1]))
+        for k, (model, rival) in enumerate(zip(self.models, self.rivals, strict=True)):
+            z = self.warped(k, x)[0]
+            own, other = model.shifts(z, pulls), rival.shifts(z, pulls)
+            # A sharp warp has noise of its own, which the model's polynomials miss and a rival
+            # made of patches overstates.
+            if len(rival.base.weights) > len(model.base.weights) and not self.summaries[k]._warp.df:
+                own = (own + other) / 2
+            total += own, other
+        return total
 
     def outline(self) -> Mixture:
         """Multiply the factors' rough mixtures, and carry the result over to y."""

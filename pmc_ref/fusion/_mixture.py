@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,7 +72,7 @@ class Mixture:
         return Mixture(
             totals / totals.sum(),
             means + kept[:, None] * (self.means - means),
-            covs + kept[:, None, None] * (self.covs - covs),
+            kept[:, None, None] * self.covs + (1 - kept[:, None, None]) * covs,
         )
 
     def times(self, other: "Mixture", limit: int = 32) -> "Mixture":
@@ -121,8 +122,26 @@ def fit_mixture(x: Array, weight: float, least: int, most: int) -> Mixture:
         mixture, likelihood = _em(max(trials, key=lambda trial: trial[1])[0], cells, counts, 100)
         if (score := likelihood - len(mixture.weights) * (len(cells) + 5)) > bar:
             best, bar = mixture, score
-    root = start.roots[0]
-    return Mixture(best.weights, start.means + best.means @ root.T, root @ best.covs @ root.T)
+    return _unwhiten(best, start)
+
+
+def fit_patches(x: Array, side: int) -> Mixture:
+    """Fit a mixture that has one narrow component in each patch of a grid over the points."""
+    start = gaussian(x)
+    cells, counts = _cells(start.evaluate(x)[2][:, 0])
+    p = x.shape[1]
+    ticks = special.ndtri((np.arange(side) + 0.5) / side)
+    means = np.array(list(product(ticks, repeat=p)))
+    covs = np.tile(np.eye(p) / side, (len(means), 1, 1))
+    best = _em(Mixture(np.full(len(means), 1 / len(means)), means, covs), cells, counts, 40)[0]
+    return _unwhiten(best, start)
+
+
+def _unwhiten(mixture: Mixture, frame: Mixture) -> Mixture:
+    root = frame.roots[0]
+    return Mixture(
+        mixture.weights, frame.means + mixture.means @ root.T, root @ mixture.covs @ root.T
+    )
 
 
 def _cells(z: Array) -> tuple[Array, Array]:

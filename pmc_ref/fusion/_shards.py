@@ -12,7 +12,8 @@ from pmc_ref._draws import Columns, as_draws
 from pmc_ref._factors import as_factors, brief
 from pmc_ref._workers import Mapper, open_mapper
 from pmc_ref.errors import PMCError
-from pmc_ref.fusion._combine import Product, combine
+from pmc_ref.fusion._combine import combine
+from pmc_ref.fusion._product import Product
 from pmc_ref.fusion._summary import Summary, fit_summary
 from pmc_ref.results import Estimate
 
@@ -52,6 +53,11 @@ def fuse(
     It runs `summarize` on each factor and `combine` on the results. The arguments are those of
     `estimate`; use this form to ask one product several questions, or to draw from it.
 
+    References
+    ----------
+    Neiswanger, Wang and Xing (2014), "Asymptotically exact, embarrassingly parallel MCMC",
+    Uncertainty in Artificial Intelligence 30.
+
     Examples
     --------
     >>> rng = np.random.default_rng(0)
@@ -87,7 +93,7 @@ def estimate(
     .. math:: \hat\theta = \int h \prod_k \hat f_k \Big/ \int \prod_k \hat f_k
 
     The standard error covers sampling, autocorrelation, a shared seed and the fits' own error.
-    `summarize` and `combine` describe the two steps, with references.
+    `summarize` and `combine` describe the two steps.
 
     Parameters
     ----------
@@ -115,6 +121,11 @@ def estimate(
     ------
     OverlapError
         If the product lies outside some factor's draws.
+
+    References
+    ----------
+    Neiswanger, Wang and Xing (2014), "Asymptotically exact, embarrassingly parallel MCMC",
+    Uncertainty in Artificial Intelligence 30.
 
     Examples
     --------
@@ -173,6 +184,11 @@ def sample_shards(
     ------
     ShardError
         If a shard fails, or the summaries cannot be combined. It holds the finished summaries.
+
+    References
+    ----------
+    Neiswanger, Wang and Xing (2014), "Asymptotically exact, embarrassingly parallel MCMC",
+    Uncertainty in Artificial Intelligence 30.
 
     Examples
     --------

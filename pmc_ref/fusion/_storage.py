@@ -9,10 +9,10 @@ import numpy as np
 from pmc_ref._checks import Array
 from pmc_ref._overlap import TAIL_SHARES, Cloud
 from pmc_ref.errors import PMCError
-from pmc_ref.fusion._basis import basis_size
-from pmc_ref.fusion._blocks import BLOCKS
+from pmc_ref.fusion._basis import basis, basis_size
+from pmc_ref.fusion._blocks import BLOCKS, FEWEST
 from pmc_ref.fusion._mixture import Mixture
-from pmc_ref.fusion._tilt import RIVAL_BLOCKS, Tilted
+from pmc_ref.fusion._tilt import Tilted
 from pmc_ref.fusion._warp import Warp
 
 FORMAT, VERSION = "pmc-ref summary", 1
@@ -87,25 +87,25 @@ class _Reader:
         )
         warp = Warp(support, shapes, self.mixture("warp.ellipse", p, 1), self.number("warp.df"))
         self.require(warp.df >= 0, "warp.df", "not be negative")
-        parts = cloud, self.mixture("outline", p), warp, self.model(p)
-        return names and tuple(names), bounds, size, effective, *parts
+        run = self.whole("run", range(1, size // FEWEST + 1))
+        self.require(run.bit_count() == 1, "run", "be a power of two")
+        models = self.mixture("outline", p), warp, self.model("model", p), self.model("rival", p)
+        floor = self.number("floor")
+        return names and tuple(names), bounds, size, effective, cloud, *models, floor, run
 
-    def model(self, p: int) -> Tilted:
-        base = self.mixture("model.base", p)
-        degree = self.whole("model.degree", range(4, 7))
-        joint = self.whole("model.joint", range(2, degree + 1))
-        m = len(base.weights)
-        size = m * basis_size(p, degree, joint)
-        return Tilted(
-            base,
-            degree,
-            joint,
-            self.array("model.coefficients", 2, size),
-            self.number("model.cap"),
-            self.number("model.floor"),
-            self.array("model.noise", BLOCKS, range(m, size + 1, m)),
-            self.array("model.rival_noise", RIVAL_BLOCKS, size),
-        )
+    def model(self, path: str, p: int) -> Tilted:
+        base, axes = self.mixture(f"{path}.base", p), self.array(f"{path}.axes", p, p)
+        rotation = abs(axes).max() < 2 and np.allclose(axes @ axes.T, np.eye(p), atol=1e-4)
+        self.require(rotation, f"{path}.axes", "be orthonormal")
+        degree = self.whole(f"{path}.degree", range(4, 7))
+        joint = self.whole(f"{path}.joint", range(2, degree + 1))
+        small = basis_size(p, degree, joint) <= basis_size(MAX_DIM, 6, 2)
+        self.require(small, f"{path}.joint", f"be lower for {p} columns")
+        counts = [len(base.weights) * end for end, _ in basis(p, degree, joint).levels]
+        theta = self.array(f"{path}.coefficients", range(1, counts[-1] + 1))
+        self.require(len(theta) in counts, f"{path}.coefficients", f"have one of {counts} entries")
+        noise = self.array(f"{path}.noise", BLOCKS, len(theta))
+        return Tilted(base, axes, degree, joint, theta, self.number(f"{path}.cap"), noise)
 
     def mixture(self, path: str, p: int, most: int = MAX_COMPONENTS) -> Mixture:
         weights = self.array(f"{path}.weights", range(1, most + 1))

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -13,13 +13,15 @@ from pmc_ref._draws import Columns, Draws, as_draws
 from pmc_ref._overlap import Cloud, describe
 from pmc_ref.errors import MixingError, PMCError
 from pmc_ref.fusion import _storage
-from pmc_ref.fusion._blocks import Blocks
+from pmc_ref.fusion._blocks import Blocks, run_length
 from pmc_ref.fusion._bounds import as_bounds
-from pmc_ref.fusion._mixture import Mixture, fit_mixture, gaussian
-from pmc_ref.fusion._tilt import Tilted, fit_tilt
+from pmc_ref.fusion._mixture import Mixture, fit_mixture, fit_patches, gaussian
+from pmc_ref.fusion._tilt import Fit, Tilted, fit_tilt
 from pmc_ref.fusion._warp import Warp, fit_edges, fit_tails
 
 MIN_EFFECTIVE = 50
+#: Chains that disagree less than this are answered, with the wide error bars that they deserve.
+MAX_RHAT = 1.2
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -55,6 +57,9 @@ class Summary:
     _outline: Mixture  # a rough fit in the original coordinates, which shows where the modes are
     _warp: Warp
     _model: Tilted
+    _rival: Tilted  # a richer fit, whose distance from the model shows the model's error
+    _floor: float  # the model's log density at the least likely draws
+    _run: int  # how many consecutive draws went to one block
 
     @property
     def dim(self) -> int:
@@ -75,8 +80,8 @@ class Summary:
     def method(self) -> str:
         """The model that was chosen, in words."""
         m, p = self._model.base.means.shape
-        tilted = self._model.noise.shape[1] > m * (p + 1) * (p + 2) // 2
-        words = ["warped"] * bool(self._warp.shapes.any() or self._warp.df) + ["tilted"] * tilted
+        tilted = len(self._model.coefficients) > m * (p + 1) * (p + 2) // 2
+        words = ["warped"] * self._warp.active + ["tilted"] * tilted
         return " ".join([*words, "Gaussian" if m == 1 else f"mixture of {m}"])
 
     def to_json(self) -> str:
@@ -174,46 +179,74 @@ def fit_summary(draws: Draws, bounds: Any, rng: np.random.Generator, name: str) 
     effective = n / float(times.mean())
     edges, x = fit_edges(draws.points, bounds, effective)
     # Searches run on evenly thinned draws; the tilt then uses them all.
-    width = (p + 1) * (p + 2) // 2
-    thinned = slice(None, None, -(-n // np.clip(1_000_000 // width, 5_000, 50_000)))
-    few = x[thinned]
-    worth = min(effective / len(few), 1)
-    most = int(min(effective / 5 / width, max(1200 / width, 2), 28))
+    thinned = slice(None, None, -(-n // np.clip(2_000_000 // (p + 1) // (p + 2), 5_000, 50_000)))
+    run = run_length(n, times.max())
 
-    fits = []
-    for warp in filter(None, [fit_tails(edges, few, worth * len(few)), edges]):
+    candidates = []
+    for warp in filter(
+        None, [fit_tails(edges, x[thinned], min(effective, len(x[thinned]))), edges]
+    ):
         z, log_jacobian = warp(x)
-        blocks, z = Blocks(z, effective, times.max()), z[thinned]
-        model, parameters, misfit = fit_tilt(gaussian(blocks.z), blocks, tails=warp is not edges)
-        mixture = fit_mixture(
-            z, worth, *((4, most) if misfit else (1, most if p > 3 else min(most, 4)))
-        )
-        log_mixture, shares, _ = mixture.evaluate(z)
-        # Akaike's criterion. The tilt was fitted to all draws, so it flatters a share of them less.
-        score = worth * (_normalized(model, mixture, z, rng) + log_jacobian[thinned]).sum()
-        fits.append((score - parameters * worth * len(z) / effective, warp, model, shares, blocks))
-        if len(shares) == 1 and not misfit:
-            break  # this warp leaves nothing for a mixture to find
-        score = worth * (log_mixture + log_jacobian[thinned]).sum() - len(shares) * width
-        if len(shares) > 1:
-            fits.append((score - 4 * (warp is not edges), warp, mixture, shares, blocks))
-    _, warp, best, shares, blocks = max(fits, key=lambda fit: fit[0])
-    model = best if isinstance(best, Tilted) else fit_tilt(best, blocks)[0]
-    outline = _outline(few, shares, warp)
-    return Summary(draws.names, bounds, n, effective, _blur(cloud), outline, warp, model)
+        few = z[thinned], log_jacobian[thinned]
+        candidates.append(_best_fit(warp, Blocks(z, effective, run), *few, warp is not edges, rng))
+        if candidates[-1].final:
+            break
+    best = max(candidates, key=lambda candidate: candidate.score)
+    model, rival, *_ = best.fit or fit_tilt(best.mixture, best.blocks)
+    # Where the plain shapes fail, kinks are likely, and polynomials cannot see those.
+    plain = best.warp is edges and len(model.coefficients) == model.basis.levels[0][0]
+    if best.fit and not plain and p <= 2 and effective > 1000 * p:
+        rival = fit_tilt(fit_patches(best.warp(x[thinned])[0], 6 // p), best.blocks).rival
+    floor = float(np.quantile(model.log_density(best.blocks.z), 2e-4))
+    outline = _outline(x[thinned], best.mixture, best.warp)
+    fitted = outline, best.warp, model, rival, floor, run
+    return Summary(draws.names, bounds, n, effective, _blur(cloud), *fitted)
+
+
+class _Candidate(NamedTuple):
+    """The best model under one warp: the tilted Gaussian in `fit`, or else the mixture."""
+
+    score: float
+    warp: Warp
+    blocks: Blocks
+    fit: Fit | None
+    mixture: Mixture
+    final: bool  # whether this warp leaves nothing for another to find
+
+
+def _best_fit(
+    warp: Warp, blocks: Blocks, z: Array, log_jacobian: Array, tails: bool, rng: np.random.Generator
+) -> _Candidate:
+    """Choose between a tilted Gaussian and a mixture, by Akaike's criterion on the points `z`."""
+    n, p = z.shape
+    width, worth = (p + 1) * (p + 2) // 2, min(blocks.effective / n, 1)
+    fit = fit_tilt(gaussian(blocks.z), blocks, tails=tails)
+    most = int(min(blocks.effective / 5 / width, max(1200 / width, 2), 28))
+    sizes = (4, most) if fit.misfit else (1, most if p > 3 else min(most, 4))
+    mixture = fit_mixture(z, worth, *sizes)
+    m = len(mixture.weights)
+    # The tilt was fitted to all draws, so it flatters a share of them less.
+    tilted = worth * (_normalized(fit.chosen, mixture, z, rng) + log_jacobian).sum()
+    tilted -= fit.parameters * worth * n / blocks.effective
+    mixed = worth * (mixture.evaluate(z)[0] + log_jacobian).sum() - m * width - 4 * tails
+    if m > 1 and mixed > tilted:
+        return _Candidate(mixed, warp, blocks, None, mixture, False)
+    return _Candidate(tilted, warp, blocks, fit, mixture, m == 1 and not fit.misfit)
 
 
 def _normalized(model: Tilted, guide: Mixture, z: Array, rng: np.random.Generator) -> Array:
     """Return the model's normalised log density at `z`, by importance sampling from `guide`."""
     points, log_guide = guide.sample(len(z), rng)
-    log_total = special.logsumexp(model.log_densities(points)[0] - log_guide) - np.log(len(points))
-    return np.asarray(model.log_densities(z)[0] - log_total)
+    log_total = special.logsumexp(model.log_density(points) - log_guide) - np.log(len(points))
+    return np.asarray(model.log_density(z) - log_total)
 
 
-def _outline(x: Array, shares: Array, warp: Warp) -> Mixture:
-    """Return a rough mixture in the original coordinates, given its components' shares."""
+def _outline(x: Array, mixture: Mixture, warp: Warp) -> Mixture:
+    """Carry a mixture of warped points roughly back to the original coordinates."""
+    z = warp(x)[0]
+    shares = mixture.evaluate(z)[1]
     if warp.df and len(shares) == 1:  # heavy tails take one component for each shell
-        radii = np.linalg.norm(warp(x)[0], axis=1)
+        radii = np.linalg.norm(z, axis=1)
         shares = np.eye(3)[:, np.digitize(radii, np.quantile(radii, [0.8, 0.98]))]
     covs = [np.atleast_2d(np.cov(x.T, aweights=w + 1e-100, ddof=0)) for w in shares]
     covs = [cov + np.diag(np.diag(cov) * 1e-9 + 1e-12 * x.var(axis=0)) for cov in covs]
@@ -250,6 +283,12 @@ def _autocorrelation_times(draws: Draws, name: str) -> Array:
     if reason := _mixing.why_undefined(draws):
         raise MixingError(f"in {name}, {reason}")
     columns = np.moveaxis(draws.values, 2, 0)
+    for j, x in enumerate(columns if len(draws.values) > 1 else []):
+        if (rhat := _mixing._scale_reduction(x)) > MAX_RHAT:
+            raise MixingError(
+                f"{name} has not mixed: its chains disagree in {draws.column(j)}, with R-hat "
+                f"{rhat:.2f}. Run them for longer, and check that they can travel between modes"
+            )
     sizes = [min(_mixing.mean_ess(x), _mixing.mean_ess(np.abs(x - x.mean()))) for x in columns]
     if min(sizes) < MIN_EFFECTIVE or np.mean(sizes) < needed:
         raise MixingError(

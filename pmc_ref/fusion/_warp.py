@@ -18,7 +18,7 @@ class Warp:
     """A map from x to z, first column by column and then along the radius.
 
     A row of `shapes` holds (centre, scale, a, b), or zeros for a column that is left alone. With
-    y = `to_line` of x and I the Beta distribution function, z = Φ⁻¹(I(expit((y - centre) / scale))).
+    t = (`to_line` of x - centre) / scale and I the Beta distribution function, z = Φ⁻¹(I(expit t)).
     That makes Beta, Gamma, logistic and Gumbel columns Gaussian.
 
     Unless `df` is 0, the radius then changes so that the Student t with `df` degrees of freedom
@@ -29,6 +29,11 @@ class Warp:
     shapes: Array
     ellipse: Mixture
     df: float = 0.0
+
+    @property
+    def active(self) -> bool:
+        """Whether the warp changes anything."""
+        return bool(self.shapes.any() or self.df)
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """Return z and the log Jacobian, for points strictly inside the support."""
