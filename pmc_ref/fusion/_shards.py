@@ -10,7 +10,7 @@ import numpy as np
 from pmc_ref._checks import PointFunction, as_array, as_count, check_rng
 from pmc_ref._draws import Columns, as_draws
 from pmc_ref._factors import as_factors, brief
-from pmc_ref._workers import Mapper, open_mapper
+from pmc_ref._workers import Mapper, _require_portable, open_mapper
 from pmc_ref.errors import PMCError
 from pmc_ref.fusion._combine import combine
 from pmc_ref.fusion._product import Product
@@ -201,6 +201,8 @@ def sample_shards(
     shards = [log_densities] if callable(log_densities) else list(log_densities)
     if len(shards) < 2 or not all(callable(s) or isinstance(s, Summary) for s in shards):
         raise PMCError("log_densities must be a list of two or more functions, one for each shard")
+    if not callable(workers) and workers != 1:
+        _require_portable(shards)
     settings = as_array(initial, "initial"), as_count(size, "size"), columns, bounds, options
     jobs = {
         k: partial(_sample_shard, shard, child, f"shard {k}", *settings)
@@ -216,9 +218,8 @@ def sample_shards(
     kept = "The finished summaries are in this error's .summaries"
     if failures:
         reasons = [f"shard {k} failed ({type(e).__name__}: {e})" for k, e in failures.items()]
-        raise ShardError(f"{brief(reasons, 3)}. {kept}", done, failures) from failures[
-            min(failures)
-        ]
+        cause = failures[min(failures)]
+        raise ShardError(f"{brief(reasons, 3)}. {kept}", done, failures) from cause
     try:
         return combine(done, rng=rng, shared_prior=shared_prior)
     except Exception as error:

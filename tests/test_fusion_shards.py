@@ -1,0 +1,140 @@
+"""Shards in one process, in a process pool and on a Dask cluster on loopback."""
+
+import os
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+
+from pmc_ref import OverlapError, PMCError, fusion
+from tests.tolerance import covers
+
+
+def normal(centre, x):
+    return -0.5 * ((x - centre) ** 2).sum(axis=1)
+
+
+def broken(x):
+    raise OSError("the disk is gone")
+
+
+def fatal(x):
+    os._exit(1)
+
+
+def fatal_once(marker, centre, x):
+    """End this process when sampling is under way, unless that has happened before."""
+    if x.any() and not marker.exists():
+        marker.touch()
+        os._exit(1)
+    return normal(centre, x)
+
+
+SHARDS = [partial(normal, centre) for centre in (0, 1, 2)]
+
+
+def run(shards=SHARDS, **options):
+    return fusion.sample_shards(shards, np.zeros(2), 300, rng=np.random.default_rng(0), **options)
+
+
+def outcome(product):
+    result = product.estimate()
+    return [s.to_json() for s in product.summaries], result.value.tolist(), result.stderr.tolist()
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return run()
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    distributed = pytest.importorskip("dask.distributed")
+    with (
+        distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            local_directory=str(tmp_path_factory.mktemp("dask")),
+            scheduler_kwargs={"allowed_failures": 1},
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        yield client
+
+
+def test_the_product_of_three_normals(alone):
+    result = alone.estimate(lambda x: np.stack([x, (x - 1) ** 2], axis=1))
+    assert covers(result, [[1], [1 / 3]])
+    assert not covers(result, [[1], [1]])
+
+
+def test_equal_shards_get_different_generators():
+    first, second = run([SHARDS[0]] * 2).summaries
+    assert not np.array_equal(first.mean, second.mean)
+
+
+def test_a_pool_gives_the_same_result(alone):
+    assert outcome(run(workers=2)) == outcome(alone)
+
+
+def test_dask_gives_the_same_result(alone, client):
+    assert outcome(run(workers=client.map)) == outcome(alone)
+
+
+def test_workers_do_not_change_an_estimate(rng, client):
+    samples = rng.gamma(3, size=(2000, 3, 2))
+    a, b, c = (
+        fusion.estimate(samples, rng=np.random.default_rng(0), workers=workers).value.tolist()
+        for workers in (1, 2, client.map)
+    )
+    assert a == b == c
+
+
+def test_dask_survives_a_worker_killed_mid_run(alone, client, tmp_path):
+    marker = tmp_path / "killed"
+    shards = [SHARDS[0], partial(fatal_once, marker, 1), SHARDS[2]]
+    assert outcome(run(shards, workers=client.map)) == outcome(alone)
+    assert marker.exists()
+
+
+@pytest.mark.parametrize("where", ["here", "pool", "dask"])
+def test_a_failed_shard_is_named_and_the_rest_are_kept(where, alone, request):
+    workers = {"here": 1, "pool": 2}.get(where) or request.getfixturevalue("client").map
+    with pytest.raises(fusion.ShardError, match=r"shard 1 failed.*the disk is gone") as caught:
+        run([SHARDS[0], broken, SHARDS[2]], workers=workers)
+    first, missing, last = caught.value.summaries
+    assert missing is None
+    assert list(caught.value.failures) == [1]
+    assert outcome(run([first, SHARDS[1], last])) == outcome(alone)
+
+
+def test_a_dead_process_loses_no_finished_summary(alone):
+    with (
+        ProcessPoolExecutor(1) as pool,
+        pytest.raises(fusion.ShardError, match="shard 2") as caught,
+    ):
+        run([*SHARDS[:2], fatal], workers=pool.map)
+    assert outcome(run([*caught.value.summaries[:2], SHARDS[2]])) == outcome(alone)
+
+
+def test_summaries_are_kept_when_they_cannot_be_combined():
+    with pytest.raises(fusion.ShardError, match="do not overlap") as caught:
+        run([SHARDS[0], partial(normal, 20)])
+    assert isinstance(caught.value.__cause__, OverlapError)
+    assert [summary.mean.round().tolist() for summary in caught.value.summaries] == [
+        [0, 0],
+        [20, 20],
+    ]
+
+
+def test_a_lambda_for_a_pool_is_explained():
+    with pytest.raises(PMCError, match="top of a module"):
+        run([lambda x: normal(0, x)] * 2, workers=2)
+
+
+def test_one_log_density_is_refused():
+    with pytest.raises(PMCError, match="two or more"):
+        run(SHARDS[0])

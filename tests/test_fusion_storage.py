@@ -1,0 +1,99 @@
+"""A summary's file: it round-trips, old ones still open, and damage is named."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pmc_ref import PMCError, fusion
+from pmc_ref.fusion import Summary
+from tests.tolerance import covers
+
+#: Written in format version 1, from 10,000 draws each. Never rewrite them.
+STORED = Path(__file__).parent / "summaries_v1"
+
+
+def stored(name):
+    return Summary.load(STORED / f"{name}.json")
+
+
+@pytest.mark.parametrize(
+    ("names", "mean", "square"),
+    [
+        (("beta_2_5", "beta_2_5"), [1 / 4], [1 / 13]),
+        (("student_3", "student_3"), [0], [3 / 5]),
+        # 0.3 N(4, 1) + 0.7 N(-4, 1), squared, has the weights 9/58 and 49/58.
+        (("two_humps", "two_humps"), [-160 / 58], [16.5]),
+        # x + y and x - y are independent, with the densities exp(-u⁴/4) and N(0, 1).
+        (("quartic", "quartic"), [0, 0], [(0.477989 + 0.5) / 4] * 2),
+    ],
+)
+def test_version_1_files_still_mean_the_same(names, mean, square, rng):
+    product = fusion.combine(map(stored, names), rng=rng)
+    result = product.estimate(lambda x: np.stack([x, x**2], axis=1))
+    assert covers(result, [mean, square])
+    assert not covers(result, [mean, 1.4 * np.array(square)])
+
+
+def test_a_version_1_file_keeps_its_names_and_bounds():
+    summary = stored("beta_2_5")
+    assert (summary.names, summary.size) == (("theta",), 10_000)
+    assert summary.bounds.tolist() == [[0, 1]]
+
+
+def test_saving_changes_no_result(rng, tmp_path):
+    draws = [{"σ": rng.gamma(3, size=(2, 999)), "μ": rng.standard_t(4, (2, 999))} for _ in range(2)]
+    made = [fusion.summarize(x, rng=rng, bounds={"σ": (0, None)}) for x in draws]
+    for k, summary in enumerate(made):
+        summary.save(tmp_path / f"{k}.json")
+    loaded = [Summary.load(tmp_path / f"{k}.json") for k in range(2)]
+    a, b = (fusion.combine(s, rng=np.random.default_rng(0)).estimate() for s in (made, loaded))
+    assert b.names == ("σ", "μ")
+    assert np.allclose([a.value, a.stderr], [b.value, b.stderr], rtol=1e-9, atol=0)
+
+
+def test_a_summary_holds_no_draw_and_does_not_grow(rng):
+    draws = rng.normal(size=100_000)
+    text = fusion.summarize(draws, rng=rng).to_json()
+    numbers = []
+    json.loads(text, parse_float=lambda digits: numbers.append(float(digits)))
+    assert 100 < len(numbers) < 5000
+    assert not np.isin(draws, numbers).any()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_again_on_windows_reads_the_same(encoding, tmp_path):
+    summary, path = stored("beta_2_5"), tmp_path / "again.json"
+    text = json.dumps(json.loads(summary.to_json()), indent=2, sort_keys=True)
+    path.write_text(text, encoding=encoding, newline="\r\n")
+    assert Summary.load(path).to_json() == summary.to_json()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"version":1', '"version":2', "version 2.*upgrade"),
+        ('"pmc-ref summary"', '"other"', "not a summary"),
+        ('"size":10000', '"size":-4', '"size" must'),
+        ('"size":10000', '"size":10000,"size":9', "same key twice"),
+        ('"floor"', '"flor"', '"floor" must be present'),
+        ('["theta"]', '["a","b"]', '"names" must'),
+        ("}", "", "not valid JSON"),
+    ],
+)
+def test_damage_is_named(old, new, message):
+    with pytest.raises(PMCError, match=f"site.json .*{message}"):
+        Summary.from_json(stored("beta_2_5").to_json().replace(old, new), "site.json")
+
+
+@given(st.data(), st.sampled_from([None, "1", True, [], {}, [[1.0]], float("nan")]))
+def test_a_field_of_the_wrong_kind_is_refused(data, junk):
+    document = json.loads(stored("two_humps").to_json())
+    part = document[data.draw(st.sampled_from(["cloud", "outline", "warp", "model", "rival"]))]
+    key = data.draw(st.sampled_from(sorted(set(part) - {"cov", "axes"})))
+    part[key] = junk
+    with pytest.raises(PMCError, match=f"damaged.*{key}"):
+        Summary.from_json(json.dumps(document))
