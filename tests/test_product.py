@@ -134,10 +134,17 @@ def test_h_is_not_called_for_points_outside_its_domain(rng):
     assert not covers(result, 0)
 
 
-def test_an_event_never_seen_keeps_an_error_bar(rng):
-    result = product.estimate(rng.normal(size=(1000, 2, 1)), lambda x: x[:, 0] > 3.5, rng=rng)
+@pytest.mark.parametrize("kind", [bool, float])
+def test_an_event_never_seen_keeps_an_error_bar(kind, rng):
+    samples = rng.normal(size=(1000, 2, 1))
+    result = product.estimate(samples, lambda x: (x[:, 0] > 3.5).astype(kind), rng=rng)
     assert result.value == 0
     assert covers(result, stats.norm.sf(3.5 * np.sqrt(2)))
+
+
+def test_a_constant_is_known_exactly(rng):
+    result = product.estimate(rng.gamma(3, size=(1000, 2, 1)), lambda x: 0 * x + [1, 7], rng=rng)
+    assert_allclose([result.value, result.stderr], [[1, 7], [0, 0]], atol=1e-12)
 
 
 @pytest.mark.parametrize(("count", "p", "size"), [(100, 1, 2000), (2, 200, 4000)])

@@ -74,7 +74,8 @@ def choose(rungs: Sequence[Rung], values: Array, cov: Array, spread: Array, doub
 def _hypotheses(doubt: Doubt) -> Iterator[tuple[float, float, float, float]]:
     """Yield prior odds, the linear fit's bias, the share that lingers, and its correlation."""
     edge = doubt.edginess**8
-    yield 0.1 / edge, 0.04 * doubt.size, 0.25, 0.6  # Gaussian after all, or symmetric
+    # Gaussian after all, or else symmetric in a way that suits h.
+    yield (0.01 if doubt.proven else 0.1) / edge, 0.04 * doubt.size, 0.25, 0.6
     for odds, multiple in ((1, 1), (0.1, 3), (0.001, 100)):
         yield odds / edge, multiple * doubt.size, 0.25, 0.6  # smooth: the bias soon dies away
         yield odds, multiple * doubt.size, 1, 0.6

@@ -106,10 +106,15 @@ class Estimator:
         if not q:
             raise PMCError(f"h returned nothing: its shape is {example.shape}")
 
+        events = np.ones(q, dtype=bool)  # the responses that are only ever 0 or 1
+
         def read(rows: Rows) -> tuple[Array, Array]:
             tuples = self.tuples(rows)
             consensus, terms = (reader or self.shape.read)(tuples)
-            return responses(h, consensus, tuples), terms
+            y = responses(h, consensus, tuples)
+            if example.dtype != bool:
+                events[events] = np.isin(y[:, events], (0, 1)).all(axis=0)
+            return y, terms
 
         # Enough pairings that their noise is small beside the draws' own; memory stays bounded.
         count = 2 if p > 100 else min(2 + 2 * factors, 30)
@@ -158,8 +163,10 @@ class Estimator:
         varies = (stderr > 1e-13 * abs(value)) & (spread > 0)
         draws = min(np.divide(self.sizes, self.times))
         effective = np.median((spread[varies] / stderr[varies]) ** 2) if varies.any() else draws
-        if example.dtype == bool:  # an event never seen may be only rare
-            value, stderr = np.clip(value, 0, 1), np.maximum(stderr, 1 / min(effective, draws))
+        # An event never seen may be only rare. The number 1 throughout is taken for a constant.
+        events &= (example.dtype == bool) | varies | (value < 0.5)
+        value = np.where(events, np.clip(value, 0, 1), value)
+        stderr = np.maximum(stderr, events / min(effective, draws))
         return Answer(
             Estimate(
                 value.reshape(example.shape[1:])[()],
