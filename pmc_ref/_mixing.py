@@ -23,8 +23,22 @@ def split(x: Array) -> Array:
 
 def normal_scores(x: Array) -> Array:
     """Replace each value by the normal quantile of its rank; ties share their mean rank."""
-    order = np.argsort(x, axis=None)
-    return _scores(x.take(order), order).reshape(x.shape)
+    return _scores(*_sort(x)).reshape(x.shape)
+
+
+def _sort(x: Array) -> tuple[Array, Any]:
+    """Return all values in order, and their flat indices.
+
+    A comparison sort would be most of the cost of a diagnostic, and is very slow on some
+    processors. So sort 32-bit roundings by radix, and leave it only the few that they tie.
+    """
+    x = x.ravel()
+    bits = ((x - x[-1]) / (np.ptp(x) or 1)).astype(np.float32).view(np.int32)
+    bits ^= (bits >> 31) & 0x7FFFFFFF  # the bits of a negative float count the wrong way
+    order = np.lexsort((bits.astype(np.uint16), (bits >> 16).astype(np.int16)))
+    nearly = x.take(order)
+    mended = nearly.argsort(kind="stable")
+    return nearly.take(mended), order.take(mended)
 
 
 def _scores(ordered: Array, order: Any) -> Array:
@@ -117,8 +131,7 @@ def standard_error(x: Array, size: float) -> float:
 def rhat(x: Array) -> float:
     """Return the larger split R-hat of the ranks and of the ranks folded about the median."""
     halves = split(x)
-    order = np.argsort(halves, axis=None)
-    ordered, middle = halves.take(order), halves.size // 2
+    (ordered, order), middle = _sort(halves), halves.size // 2
     bulk = _scores(ordered, order)
     # Distances from the median are two sorted runs, which a stable sort only has to merge.
     distances = np.abs(ordered - (ordered[middle - 1] + ordered[middle]) / 2)
@@ -141,11 +154,10 @@ def copied_chains(values: Array) -> tuple[int, int] | None:
     seen: dict[bytes, int] = {}
     for index, chain in enumerate(values):
         tail = chain[len(chain) // 2 :]
-        # Short paths on a small lattice can agree by chance.
-        moves = (tail[1:] != tail[:-1]).any(axis=1).sum()
-        if moves >= 40 or (moves >= 10 and (tail != np.round(tail)).any()):
-            first = seen.setdefault(tail.tobytes(), index)
-            if first != index:
+        if (first := seen.setdefault(tail.tobytes(), index)) != index:
+            # Short paths on a small lattice can agree by chance.
+            moves = (tail[1:] != tail[:-1]).any(axis=1).sum()
+            if moves >= 40 or (moves >= 10 and (tail != np.round(tail)).any()):
                 return first, index
     return None
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal, stats
 
-from pmc_ref import MixingError, PMCError, diagnostics
+from pmc_ref import MixingError, PMCError, _mixing, diagnostics
 from pmc_ref.chains import Chains
 from tests.tolerance import agrees, covers
 
@@ -33,6 +33,22 @@ def test_matches_arviz(seed, chains, size, rho, ties):
     assert diagnostics.ess(draws) == pytest.approx(az.ess(x), rel=1e-9)
     tail = az.ess(x, method="tail", prob=(0.05, 0.95))
     assert diagnostics.ess(draws, method="tail") == pytest.approx(tail, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda z: 1e9 + z,
+        lambda z: np.sign(z) * np.exp(100 * z),
+        lambda z: np.round(z) + 1e-12 * z,  # closer than float32 can tell
+        lambda z: np.round(z),  # with both signs of zero
+        lambda z: 0 * z,
+    ],
+)
+def test_normal_scores_match_scipys_ranks_at_any_precision(rng, spoil):
+    x = spoil(rng.normal(size=(4, 500)))
+    expected = stats.norm.ppf((stats.rankdata(x) - 3 / 8) / (x.size + 1 / 4))
+    assert _mixing.normal_scores(x).ravel() == pytest.approx(expected)
 
 
 def test_autocorrelation_matches_statsmodels(rng):
