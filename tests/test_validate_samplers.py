@@ -113,7 +113,7 @@ def test_product_estimators(module, name, rng):
         return module.estimate(samples, h, rng=rng)
 
     target = targets.product(PRODUCTS[name])
-    check_product(estimator, target, rng=rng, size=2000, replicates=12).assert_passed()
+    check_product(estimator, target, rng=rng, size=2000).assert_passed()
 
 
 def nearly_equal_pairs(samples, h, gap):
