@@ -80,6 +80,8 @@ def _all_at_once(log_density: PointFunction, name: str, x: Array) -> Array:
             f"{name} failed on points of shape {points.shape} ({error}); {_SHAPE_ADVICE}"
         ) from error
     values = as_array(result, f"the result of {name}")
+    if values.shape == () and n == 1:  # SciPy drops the axis of a single point
+        return _all_at_once(log_density, name, x.repeat(2, axis=0))[:1]
     if values.shape not in ((len(points),), (len(points), 1)):
         raise PMCError(
             f"{name} returned shape {values.shape} for points {points.shape}; {_SHAPE_ADVICE}"

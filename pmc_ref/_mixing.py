@@ -202,6 +202,20 @@ def why_tails_not_mixed(x: Array) -> str | None:
     return None
 
 
+def why_in_step(x: Array) -> str | None:
+    """Say so if chains share random numbers, which makes them worth less than their ESS."""
+    # Changes of direction are bounded and nearly uncorrelated in time, whatever the sampler.
+    # Among independent chains, the variance of their sum is the sum of their variances.
+    turns = np.diff(np.sign(np.diff(x[:, -2000:])[:, ::2]))
+    n = np.count_nonzero(turns.any(axis=0))
+    if n < 20 or (turns.sum(axis=0) ** 2).sum() < (2 + 200 / n) * (turns**2).sum():
+        return None
+    return (
+        "rises and falls in step across the chains, so they share random numbers; a proposal or "
+        "draw must make separate ones for each row, as in rng.normal(size=len(x))"
+    )
+
+
 def why_no_error_bar(x: Array, size: float) -> str | None:
     """Say why values of h, worth `size` independent draws, give no error bar, if that is so.
 

@@ -50,7 +50,7 @@ class _Run:
             raise MixingError(
                 f"in warm-up a chain ran off to {show(self.x[np.abs(self.x).max(axis=1).argmax()])}"
                 ", so the density seems improper; log_density must be -inf outside the support, "
-                "and its exponential must have a finite integral"
+                "and its exponential must have a finite integral (is a sign or the log missing?)"
             )
         return accept
 
@@ -155,8 +155,9 @@ def _explore(run: _Run, scales: Array, limit: int) -> tuple[RandomWalk, Array]:
             records.append(run.record())
         if (sizes * np.diag(root) <= 1e-15 * np.abs(run.x) + 1e-100).all():
             raise MixingError(
-                f"in warm-up no step from {show(run.x[0])} was accepted, however short; if the "
-                "target is discrete or lies on a surface, pass a proposal that stays on it"
+                f"in warm-up no step from {show(run.x[0])} was accepted, however short; if that "
+                "is a corner of the support, start further inside; if the target is discrete or "
+                "lies on a surface, pass a proposal that stays on it"
             )
         history.append((typical := root * np.median(sizes), run.log_q))
         if run.steps >= limit or ((run.x != start).any(axis=1).all() and _has_settled(history)):

@@ -53,9 +53,9 @@ class Chains:
         Raises
         ------
         MixingError
-            If chains are stuck or copied; if a coordinate, its tails or a value of `h` has R-hat
-            above 1.05; if there are fewer than 100 effective draws; or if `h` has tails too heavy
-            for an error bar.
+            If chains are stuck or share random numbers; if a coordinate, its tails or a value of
+            `h` has R-hat above 1.05; if there are fewer than 100 effective draws; or if `h` has
+            tails too heavy for an error bar.
 
         Examples
         --------
@@ -63,7 +63,7 @@ class Chains:
         >>> print(chains.estimate(lambda x: x[:, 0] ** 2).value.round(1))
         1.0
         """
-        require_mixed(Draws(self.draws, self.names), "the chains")
+        _require_mixed(Draws(self.draws, self.names))
         return average(self.draws, h, self.names, _mixing.mean_ess, "mean over chains")
 
     def summary(self) -> Any:
@@ -85,7 +85,7 @@ class Chains:
         for x in map(np.ascontiguousarray, np.moveaxis(self.draws, 2, 0)):
             usable = not undefined and np.ptp(x) > 0
             mcse, *others = (statistic(x) if usable else np.nan for statistic in statistics)
-            problem = undefined or _problem(x) or ""
+            problem = undefined or _mixing.why_in_step(x) or _problem(x) or ""
             quantiles = np.quantile(x, [0.05, 0.5, 0.95])
             rows.append([x.mean(), mcse, x.std(ddof=int(x.size > 1)), *quantiles, *others, problem])
         header = "mean mcse sd q5 q50 q95 ess_bulk ess_tail rhat problem"
@@ -133,20 +133,24 @@ def average(
     return Estimate(value, stderr, method, float(sizes.min()), names=names)
 
 
-def require_mixed(draws: Draws, name: str) -> None:
-    """Raise `MixingError` unless every chain moves and every coordinate has mixed."""
+def _require_mixed(draws: Draws) -> None:
+    """Raise `MixingError` unless the chains are independent, move, and have mixed."""
+    columns = np.moveaxis(draws.values, 2, 0)
     reason = _mixing.why_undefined(draws)
+    for j, x in enumerate(columns):
+        if not reason and (problem := _mixing.why_in_step(x)):
+            raise MixingError(f"{draws.column(j)} {problem}")
     stuck = np.flatnonzero(~np.ptp(draws.values, axis=1).any(axis=1))
     if not reason and stuck.size:
         reason = f"chain {stuck[0]} is stuck: it is constant, so its R-hat and ESS are undefined"
-    for j, x in enumerate(np.moveaxis(draws.values, 2, 0)):
+    for j, x in enumerate(columns):
         if not reason and (problem := _problem(np.ascontiguousarray(x))):
             reason = f"{draws.column(j)} {problem}"
             if np.ptp(x) == 0:
                 reason += " (if it is meant to be fixed, leave it out of Chains(draws))"
     if reason:
         raise MixingError(
-            f"{name} have not mixed: {reason}. Run them for longer, and check that the "
+            f"the chains have not mixed: {reason}. Run them for longer, and check that the "
             "density is proper and that the chains can travel between its modes"
         )
 

@@ -178,7 +178,13 @@ def _redraw(block: list[int], draw: Draw, x: Array, rng: np.random.Generator) ->
     # With n = p, a function of one point would return the right shape by accident.
     states = np.concatenate([x, x[:1]]) if len(x) == x.shape[1] else x.copy()
     n, width = len(states), len(block)
-    values = as_array(draw(states, rng), "the result of draw")
+    try:
+        values = as_array(draw(states, rng), "the result of draw")
+    except IndexError as error:
+        raise PMCError(
+            f"the draw for block {block} failed on states of shape {states.shape} ({error}); it "
+            "gets a row for each chain, so index coordinates as x[:, 0]"
+        ) from error
     if values.shape != (n, width) and not (values.size == n * width and 1 in (n, width)):
         raise PMCError(
             f"the draw for block {block} returned shape {values.shape} for states {states.shape}; "

@@ -241,3 +241,16 @@ def test_ready_made_updates_take_one_point_densities(rng):
 def test_bad_updates(rng, updates, message, chains):
     with pytest.raises(PMCError, match=message):
         gibbs.sample(updates, [0.2, 0.2], 5, rng=rng, chains=chains)
+
+
+def test_a_draw_written_for_one_point_is_refused(rng):
+    with pytest.raises(PMCError, match=r"x\[:, 0\]"):
+        gibbs.step([(0, lambda x, rng: rng.normal(x[1]))], [[0, 0]], rng=rng)
+    updates = [
+        (0, lambda x, rng: x[:, 1] / 2 + rng.normal()),
+        (1, lambda x, rng: rng.normal(x[:, 0] / 2)),
+    ]
+    chains = gibbs.sample(updates, [0, 0], 500, rng=rng)
+    assert "share random numbers" in chains.summary().problem["x0"]
+    with pytest.raises(MixingError, match=r"column 0 .* share random numbers"):
+        chains.estimate()

@@ -293,3 +293,23 @@ def test_bad_input(rng, change, message):
 def test_bad_proposals(make, message):
     with pytest.raises(PMCError, match=message):
         make()
+
+
+def test_one_random_number_for_all_chains_is_refused(rng):
+    def run(size):
+        def proposal(x, rng):
+            return x + rng.normal(size=size), 0
+
+        return metropolis.sample(standard_normal, [0], 2000, rng=rng, proposal=proposal)
+
+    assert covers(run((32, 1)).estimate(), 0)
+    with pytest.raises(MixingError, match="share random numbers"):
+        run(None).estimate()
+
+
+def test_scipys_multivariate_density_works_for_one_chain(rng):
+    law, walk = stats.multivariate_normal([0, 3]), metropolis.random_walk(sd=1.5)
+    chains = metropolis.sample(law.logpdf, [[0, 0]], 4000, rng=rng, proposal=walk)
+    assert covers(chains.estimate(), [0, 3])
+    with pytest.raises(PMCError, match="vectorized=False"):
+        metropolis.step(lambda x: -np.sum(x[1:] ** 2), walk, [[0, 0]], rng=rng)
