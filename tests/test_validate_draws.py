@@ -162,3 +162,9 @@ def test_bad_draws_are_refused_and_good_ones_unchanged(rng):
     draws = rng.normal(size=(2000, 1))
     draws.flags.writeable = False
     assert check_draws(draws, NORMAL, rng=rng, independent=True)
+
+
+def test_the_worst_unmixed_column_is_named(rng):
+    draws = rng.normal(size=(4, 1000, 3))
+    draws[0] += [1, 3, 1]
+    assert "x1 has R-hat" in check_draws(draws, standard_normal(3), rng=rng).reason

@@ -292,3 +292,7 @@ def test_an_unusable_model(rng):
         check_posterior(prior, lambda theta, rng: np.zeros(5), step, rng=rng)
     with pytest.raises(PMCError, match="prior returned shape"):
         check_posterior(lambda n, rng: np.ones(3), simulate, step, rng=rng)
+
+
+def test_a_single_step_is_counted_in_the_singular(rng):
+    assert " 1 step at " in check_kernel(shrink, standard_normal(1), rng=rng, budget=1).reason

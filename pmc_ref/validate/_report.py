@@ -152,6 +152,11 @@ class Judge:
                 f"not {self.tolerance!r}"
             )
 
+    def counted(self, size: int) -> str:
+        """Return `size` with its unit, as in "1 step" or "5,000 draws of each factor"."""
+        noun, space, rest = self.unit.partition(" ")
+        return f"{size:,} {noun.removesuffix('s') if size == 1 else noun}{space}{rest}"
+
     def report(
         self,
         verdict: Verdict,
@@ -169,7 +174,7 @@ class Judge:
         worst, *others = sorted(evidence, key=_weakness)[:3]
         if also := "; ".join(item.name for item in others if item.strength > 0.5):
             detail += f" Also suspect: {also}."
-        reason = f"{worst}, after {size:,} {self.unit}.{detail} Usual causes: {self.causes}."
+        reason = f"{worst}, after {self.counted(size)}.{detail} Usual causes: {self.causes}."
         return self.report("fail", reason, size, evidence)
 
     def impossible(self, what: object, size: int) -> Report:
@@ -179,7 +184,7 @@ class Judge:
     def accept(self, evidence: list[Evidence], size: int, resolution: float, name: str) -> Report:
         """Pass if `resolution`, which the statistic `name` sets, is fine enough."""
         limit = self.tolerance or COARSEST
-        reason = f"nothing wrong found in {size:,} {self.unit} at alpha {self.alpha:g}"
+        reason = f"nothing wrong found in {self.counted(size)} at alpha {self.alpha:g}"
         unseen = f"an error of up to {resolution:.2g} standard deviations could have gone unseen"
         if resolution <= limit:
             return self.report("pass", f"{reason}; {unseen}.", size, evidence, resolution)
@@ -189,5 +194,5 @@ class Judge:
             reason += f", but {unseen} in the {name}."
             reason += f" A resolution of {limit:g} needs about {needed:,.0f} {self.unit}."
         else:
-            reason += f", but they say next to nothing about the {name}."
+            reason += f", but that says next to nothing about the {name}."
         return self.report("inconclusive", reason + self.advice, size, evidence, resolution)
