@@ -49,6 +49,13 @@ def test_rare_wild_points(rng):
     assert "outliers" in check_kernel(step, NORMAL, rng=rng).reason
 
 
+def test_tails_that_are_clipped_far_out(rng):
+    def step(x, rng):
+        return np.clip(shrink(x, rng), -3.2, 3.2)
+
+    assert check_kernel(step, NORMAL, rng=rng).verdict == "fail"
+
+
 def test_a_users_statistic_sees_what_the_defaults_cannot(rng):
     def step(x, rng):  # the fifth decimal is always even
         y = rng.normal(size=x.shape)
@@ -142,6 +149,13 @@ def test_a_step_with_a_memory_is_no_pass(rng):
     report = check_kernel(step, NORMAL, rng=rng, budget=10_000, vectorized=False)
     assert report.verdict == "inconclusive"
     assert "check_draws" in report.reason
+
+
+def test_a_step_that_seeds_itself_at_every_call_is_no_pass(rng):
+    def step(x, rng):
+        return shrink(x, np.random.default_rng(0))
+
+    assert not check_kernel(step, NORMAL, rng=rng, budget=10_000)
 
 
 def test_a_step_may_bring_its_own_generator(rng):
@@ -286,8 +300,17 @@ def test_a_posterior_step_for_one_point_and_one_that_stands_still(rng):
     assert still.verdict == "inconclusive"
 
 
+@pytest.mark.parametrize(("shape", "verdict"), [(2, "pass"), (4, "fail")])
+def test_a_distribution_as_the_prior(shape, verdict, rng):
+    _, simulate, step = counts(mistake=0)
+    report = check_posterior(stats.gamma(shape), simulate, step, rng=rng, budget=10_000)
+    assert report.verdict == verdict
+
+
 def test_an_unusable_model(rng):
     prior, simulate, step = counts(mistake=0)
+    with pytest.raises(PMCError, match="simulate must be a function"):
+        check_posterior(prior, np.zeros(5), step, rng=rng)
     with pytest.raises(PMCError, match="simulate returned shape"):
         check_posterior(prior, lambda theta, rng: np.zeros(5), step, rng=rng)
     with pytest.raises(PMCError, match="prior returned shape"):
@@ -295,4 +318,4 @@ def test_an_unusable_model(rng):
 
 
 def test_a_single_step_is_counted_in_the_singular(rng):
-    assert " 1 step at " in check_kernel(shrink, standard_normal(1), rng=rng, budget=1).reason
+    assert " 1 step at " in check_kernel(shrink, NORMAL, rng=rng, budget=1).reason

@@ -156,6 +156,8 @@ def test_estimators_that_give_no_answer(rng):
         raise OverlapError("too far apart")
 
     target = targets.product(PRODUCTS["normal"])
+    with pytest.raises(PMCError, match="estimator must be a function"):
+        check_product(3, target, rng=rng)
     assert check_product(refuses, target, rng=rng).verdict == "inconclusive"
     assert (
         check_product(lambda s, h: 9 * rng.normal(size=2), target, rng=rng).verdict

@@ -1,6 +1,6 @@
 """Does a transition leave the posterior of the user's own model invariant?"""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from pmc_ref.validate._subject import (
     Layout,
     UserStatistics,
     as_points,
+    as_target,
     named_functions,
     own_stream,
     user_values,
@@ -23,7 +24,7 @@ from pmc_ref.validate._subject import (
 
 
 def check_posterior(
-    prior: Function,
+    prior: Any,
     simulate: Function,
     step: Function,
     *,
@@ -46,7 +47,7 @@ def check_posterior(
 
     Parameters
     ----------
-    prior : callable
+    prior : callable, Target or frozen scipy.stats distribution
         ``prior(n, rng)`` returns draws ``(n, p)``.
     simulate : callable
         ``simulate(theta, rng)`` returns an array ``(n, ...)``, one data set for each row.
@@ -89,6 +90,9 @@ def check_posterior(
     causes = f"a likelihood or prior that differs from the simulator's, data left out, {CAUSES}"
     more = " The log likelihood, passed in statistics, may show more."
     judge = Judge(alpha, tolerance, "steps", causes, advice="" if statistics else more)
+    if not callable(simulate):
+        raise PMCError(f"simulate must be a function, not {type(simulate).__name__}")
+    prior = _sampler(prior)
     functions, move = named_functions(statistics), Step(step, vectorized)
     theta, data = _draw(prior, simulate, PILOT, rng)
     p, predict = theta.shape[1], fit_predictor(theta, data)
@@ -120,6 +124,14 @@ def check_posterior(
     names += [f"the data's prediction of {label}" for label in labels]
     layout = Layout(tuple(names), dim=p, core=p, fixed=p, baggage=data[0].size // 2)
     return judge_step(move, (theta, data), layout, exact, run, judge, budget, rng)
+
+
+def _sampler(prior: Any) -> Function:
+    """Return the prior as a function ``(n, rng)``."""
+    if callable(prior) and not hasattr(prior, "rvs"):
+        return cast(Function, prior)
+    target = as_target(prior)
+    return lambda n, rng: target.sample(n, rng=rng)
 
 
 def _draw(

@@ -80,6 +80,8 @@ def check_product(
     rng = own_stream(rng)
     judge = Judge(alpha, tolerance, "draws of each factor", _CAUSES, exact=False)
     size, replicates = as_count(size, "size"), as_count(replicates, "replicates", minimum=5)
+    if not callable(estimator):
+        raise PMCError(f"estimator must be a function, not {type(estimator).__name__}")
     if not getattr(target, "factors", None):
         raise PMCError(f"target must come from targets.product, but {target!r} has no factors")
     h, names, truth, truth_error, unit = _question(target, h, rng)

@@ -160,6 +160,7 @@ class Statistics:
             each("upper tail", every, 2, 2, lambda z: np.clip(z - 0.4, 0, 2)),
             each("far lower tail", every, 0.3, 1, lambda z: np.clip(-2.3 - z, 0, 1)),
             each("far upper tail", every, 0.3, 1, lambda z: np.clip(z - 2.3, 0, 1)),
+            each("extreme tails", every, 0.2, 1, lambda z: np.clip(4 * (np.abs(z) - 3.2), 0, 1)),
             each("share of outliers", every, 0.2, 1, lambda z: np.clip(np.abs(z) - 4.5, 0, 1)),
         ]
         # Overlapping tents, wide and narrow, see a bump or a hole anywhere.

@@ -17,6 +17,14 @@ CAUSES = (
     "random numbers shared between rows"
 )
 _ONE_POINT = "if step takes one point at a time, pass vectorized=False"
+_REMEMBERS = (
+    "step gave two results for the same points and the same generator, so it has a memory or "
+    "random numbers from elsewhere. Samplers that adapt or cache go through check_draws."
+)
+_RESEEDS = (
+    "step used the same random numbers at every call, as a seed or key that is set inside it "
+    "does. Draw them from its argument rng."
+)
 #: The probe steps this many copies of one point, four times.
 _COPIES = 16
 
@@ -46,7 +54,8 @@ class Step:
             except PMCError:
                 raise
             except (IndexError, TypeError, ValueError) as error:
-                raise PMCError(f"step failed on points {x.shape} ({error}){advice}") from error
+                call = "step(theta, data, rng)" if data else "step(x, rng)"
+                raise PMCError(f"{call} failed on points {x.shape} ({error}){advice}") from error
         else:
             advice = f"; with vectorized=False it must return one point ({p},)"
             points = [_states(self.function(*row, rng)) for row in zip(*arguments, strict=True)]
@@ -57,18 +66,20 @@ class Step:
             raise Impossible(f"the step from {show(x[row])} gave {show(y[row])}")
         return y
 
-    def probe(self, example: tuple[Any, ...], rng: np.random.Generator) -> tuple[bool, bool]:
-        """Tell whether rows share their random numbers, and whether a replay ends elsewhere."""
+    def probe(self, example: tuple[Any, ...], rng: np.random.Generator) -> tuple[bool, str]:
+        """Tell whether rows share their random numbers, and why a pass would mean nothing."""
         x, *data = (np.repeat(array[:1], _COPIES, axis=0) for array in example)
         seeds = rng.integers(2**63, size=3)
         streams = [np.random.default_rng(seed) for seed in (*seeds, seeds[0])]
         unused = streams[0].bit_generator.state
         results = np.array([self(x, tuple(data), stream) for stream in streams])
         shares = (results == results[:, :1]).all() and len(np.unique(results[:3], axis=0)) == 3
+        if (results == results[0]).all() and len(np.unique(results[0], axis=0)) >= 3:
+            return False, _RESEEDS
         # A step that leaves its generator alone has another, and cannot be replayed.
         replayable = streams[0].bit_generator.state != unused
         differs = not np.allclose(results[0] - x, results[3] - x, rtol=1e-4, atol=0)
-        return bool(shares), replayable and differs
+        return bool(shares), _REMEMBERS if replayable and differs else ""
 
 
 def _states(result: Any) -> Array:
@@ -103,7 +114,7 @@ def judge_step(
 
     spent = 4 * _COPIES if budget >= 10_000 else 0
     try:
-        shares, remembers = step.probe(example, rng) if spent else (False, False)
+        shares, doubt = step.probe(example, rng) if spent else (False, "")
     except Impossible as error:
         return judge.impossible(error, spent)
     report = run_chains(layout, exact, run, judge, budget, (shortest, longest), spent)
@@ -111,12 +122,8 @@ def judge_step(
         raise PMCError(
             f"step gives every row the same random numbers; draw them for each row, or {_ONE_POINT}"
         )
-    if remembers and report:
-        reason = (
-            "step gave two results for the same points and the same generator, so it has a memory "
-            "or random numbers from elsewhere. Samplers that adapt or cache go through check_draws."
-        )
-        return judge.report("inconclusive", reason, report.size, report.evidence)
+    if doubt and report:
+        return judge.report("inconclusive", doubt, report.size, report.evidence)
     if spent and step.vectorized and report.verdict == "inconclusive" and report.resolution > 100:
         return replace(report, reason=f"{report.reason} And {_ONE_POINT}.")
     return report

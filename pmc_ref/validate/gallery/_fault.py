@@ -84,11 +84,7 @@ class Fault:
         if self.kind == "product":
             return validate.check_product(sampler, target, rng=rng, **options)
         if self.simulate:
-
-            def prior(n: int, rng: np.random.Generator) -> Array:
-                return target.sample(n, rng=rng)
-
-            return validate.check_posterior(prior, self.simulate, sampler, rng=rng, **options)
+            return validate.check_posterior(target, self.simulate, sampler, rng=rng, **options)
         independent = self.kind == "independent"
         return validate.check_draws(
             sampler(rng), target, rng=rng, independent=independent, **options
