@@ -58,7 +58,7 @@ def require_common_range(clouds: Sequence[Cloud], names: Sequence[str] | None = 
         below, above = int(high[:, j].argmin()), int(low[:, j].argmax())
         gap = clouds[above].mean[j] - clouds[below].mean[j]
         spread = np.sqrt(clouds[above].cov[j, j] + clouds[below].cov[j, j])
-        column = repr(names[j]) if names else j
+        column = repr(names[int(j)]) if names else j
         raise OverlapError(
             f"factor {below} and factor {above} do not overlap in column {column}: one's draws end "
             f"at {high[below, j]:.4g} and the other's begin at {low[above, j]:.4g}; their means "
