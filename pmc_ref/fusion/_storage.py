@@ -45,12 +45,13 @@ def decode(text: str | bytes, name: str) -> tuple[Any, ...]:
         raise PMCError(f"{name} is not valid JSON: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise PMCError(f'{name} is not a summary: it lacks "format": "{FORMAT}"')
-    if document.get("version") != VERSION or document["version"] is True:
+    reader = _Reader(document, name)
+    if (version := reader.whole("version", range(1, 1000))) > VERSION:
         raise PMCError(
-            f"{name} has format version {document.get('version')!r}, and this release reads "
-            f"version {VERSION}; upgrade pmc-ref"
+            f"{name} has format version {version}, and this release reads version {VERSION}; "
+            "upgrade pmc-ref"
         )
-    return _Reader(document, name).summary()
+    return reader.summary()
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
