@@ -4,7 +4,7 @@
 2. Explore by random walks that adapt their size and shape, until the chains stop climbing and
    spreading. Each chain is measured against its own past, so separate modes do no harm.
 3. Fit a distribution to the states (one Student t, a warped one, or a mixture), and add jumps
-   drawn from that fit. If it fits badly, add steps along the axes and slides along any funnel.
+   drawn from that fit. If it fits badly, add steps along the axes, and along any funnel or ridge.
    Refit on ever longer rounds, until the chains have mixed.
 
 Nothing here has to leave the target invariant, as every kept draw comes from the frozen result.
@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import special
 
-from pmc_ref import _runs, _slide, _student
+from pmc_ref import _bend, _runs, _slide, _student
 from pmc_ref._checks import Array, show
 from pmc_ref._progress import progress_bar
 from pmc_ref._proposals import Independence, Proposal, RandomWalk, mixture
@@ -216,7 +216,7 @@ def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None, job:
         # One t that fits well is soon learnt. Any other shape has tails that take time to find.
         plain = jump_rate > 0.5 and (isinstance(fitted, Warped) or len(fitted.weights) == 1)
         seen = [] if plain else [*seen[-2:], np.vstack(kept)]
-        extras = [] if plain else [_axis_walk(root), *_slide.find(np.vstack(seen), effective)]
+        extras = [] if plain else _special_moves(np.vstack(seen), root, effective)
         mixed += memory < 0.2
         if steps is None and mixed >= (1 if plain else 2) and length >= min(job // 16, 1000):
             break
@@ -230,6 +230,12 @@ def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None, job:
     return mixture(
         [Independence(fitted), *walks], [share, *[(1 - share) / len(walks)] * len(walks)]
     )
+
+
+def _special_moves(records: Array, root: Array, effective: float) -> list[Proposal]:
+    """Return the moves that reach where a poor fit does not."""
+    bends = _bend.find(records[:, :-1], effective)
+    return [_axis_walk(root), *_slide.find(records, effective), *bends]
 
 
 def _axis_walk(root: Array) -> RandomWalk:

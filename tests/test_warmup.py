@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from pmc_ref import MixingError, _slide, _student, diagnostics, metropolis, targets, validate
+from pmc_ref import MixingError, _bend, _slide, _student, diagnostics, metropolis, targets, validate
 from tests.laws import chains_agree, mean_agrees, standard_normal
 from tests.tolerance import FALSE_ALARM, covers
 
@@ -132,6 +132,36 @@ def test_a_slide_finds_the_hierarchy_and_keeps_it_exact(rng):
 def test_no_slide_is_found_where_spreads_are_constant(rng):
     x = rng.exponential(size=(5000, 3))
     assert not _slide.find(np.c_[x, -x.sum(axis=1)], len(x))
+
+
+def rosenbrock(x):
+    """x0 is N(1, 10), and x1 is N(x0², 0.1)."""
+    return -(100 * (x[:, 1] - x[:, 0] ** 2) ** 2 + (1 - x[:, 0]) ** 2) / 20
+
+
+def test_chains_reach_both_ends_of_a_thin_curved_ridge(rng):
+    estimate = metropolis.sample(rosenbrock, [0, 0], 2000, rng=rng).estimate()
+    assert covers(estimate, [1, 11])
+    assert not covers(estimate, [1, 8])
+
+
+def test_a_bend_is_found_only_on_a_ridge_and_keeps_it_exact(rng):
+    first = rng.normal(1, np.sqrt(10), 20_000)
+    x = np.c_[first, rng.normal(first**2, np.sqrt(0.1))]
+    assert not _bend.find(rng.exponential(size=(5000, 3)).cumsum(axis=1), 5000)
+    (bend,) = _bend.find(x, len(x))
+    assert bend.driver == 0
+
+    def stays_exact(proposal):
+        y = x
+        for _ in range(5):
+            y = metropolis.step(rosenbrock, proposal, y, rng=rng)
+        assert (y != x).mean() > 0.5
+        return mean_agrees(np.c_[y, (y[:, 1] - y[:, 0] ** 2) ** 2], [1, 11, 0.1])
+
+    assert stays_exact(bend)
+    assert stays_exact(replace(bend, square=1.01 * bend.square))  # a bad fit only costs speed
+    assert not stays_exact(lambda x, rng: (bend(x, rng)[0], 1))
 
 
 def test_two_modes_in_twenty_dimensions_get_their_weights(rng):
