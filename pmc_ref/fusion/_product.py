@@ -123,10 +123,10 @@ class Product:
                 "the mean of h rests on a few extreme points, and may not exist; "
                 "estimate a probability, a quantile or a bounded function instead"
             )
-        # What h gathers where some factor has no draws may be wrong by its own size.
-        unseen = pulls[self._beyond].sum(axis=0)
-        far = np.abs(unseen) > scale / 4
-        stderr[far] = np.hypot(stderr, unseen)[far]
+        # If h gathers all its deviations of one sign (half of `scale`) where some factor has no
+        # draws, it may be wrong by their whole size. Up to two thirds are left to the rival.
+        unseen = np.maximum(3 * np.abs(pulls[self._beyond].sum(axis=0)) - scale, 0)
+        stderr = np.hypot(stderr, unseen)
         if values.dtype == bool:  # an event that no point met may only be rare
             stderr[np.ptp(flat, axis=0) == 0] = 1 / len(flat)
         spread = (pulls * (flat - value)).sum(axis=0)
@@ -134,7 +134,7 @@ class Product:
         effective = float(sizes[sizes > 1e-9].min()) if (sizes > 1e-9).any() else None
         shape = values.shape[1:]
         result = self._result(value.reshape(shape)[()], stderr.reshape(shape)[()])
-        extrapolated = self.extrapolated or bool(far.any())
+        extrapolated = self.extrapolated or bool(unseen.any())
         return replace(result, effective_draws=effective, extrapolated=extrapolated)
 
     def quantiles(self, probabilities: Any) -> Estimate:

@@ -194,7 +194,10 @@ def fit_summary(draws: Draws, bounds: Any, rng: np.random.Generator, name: str) 
     best = max(candidates, key=lambda candidate: candidate.score)
     model, rival, *_ = best.fit or fit_tilt(best.mixture, best.blocks)
     # Where the plain shapes fail, kinks are likely, and polynomials cannot see those.
-    plain = best.warp is edges and len(model.coefficients) == model.basis.levels[0][0]
+    if best.warp is edges:
+        plain = len(model.coefficients) == model.basis.levels[0][0]
+    else:
+        plain = best.final and best.warp.gentle
     if best.fit and not plain and p <= 2 and effective > 1000 * p:
         rival = fit_tilt(fit_patches(best.warp(x[thinned])[0], 6 // p), best.blocks).rival
     floor = float(np.quantile(model.log_density(best.blocks.z), 2e-4))

@@ -35,6 +35,11 @@ class Warp:
         """Whether the warp changes anything."""
         return bool(self.shapes.any() or self.df)
 
+    @property
+    def gentle(self) -> bool:
+        """Whether the warp only removes mild skew, so that low polynomials can imitate it."""
+        return not self.df and bool((self.shapes[self.shapes[:, 1] > 0, 2:] > 2).all())
+
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """Return z and the log Jacobian, for points strictly inside the support."""
         z, log_jacobian = x.copy(), np.zeros(len(x))
