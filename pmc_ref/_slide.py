@@ -7,6 +7,7 @@ center or not to center", Journal of Computational and Graphical Statistics 20(3
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,15 @@ def find(records: Array, effective: float) -> list[Slide]:
         for k in np.argsort(-np.abs(links))[:4]
         if abs(links[k]) > 0.25
     )
-    return [slide for slide in slides if slide.slopes.any()]
+    # At a pole, a step in the logarithm is worth having even if it rescales nothing else.
+    at_pole = poles(x)
+    return [slide for slide in slides if slide.slopes.any() or at_pole[slide.driver]]
+
+
+def poles(x: Array) -> Any:
+    """Tell which coordinates are positive and pile up at zero, over many orders of magnitude."""
+    least, low, median = np.sort(x, axis=0)[[0, len(x) // 20, len(x) // 2]]
+    return (least > 0) & (low < 0.02 * median)  # under a flat density, the ratio is 0.1
 
 
 def _fit(x: Array, driver: int, in_logs: bool, z: Array, sign: float, effective: float) -> Slide:
@@ -87,7 +96,8 @@ def _fit(x: Array, driver: int, in_logs: bool, z: Array, sign: float, effective:
     slopes[rest], offsets[rest] = sign * _SLOPES[best] / sd, chosen[:, -1]
     matrix[np.ix_(rest, rest)] = chosen[:, :-1].T
     inverse = np.asarray(np.linalg.inv(matrix), dtype=float)
-    return Slide(driver, in_logs, 1.2 * sd, slopes, offsets, matrix, inverse)
+    step = min(1.2 * sd, 30) if in_logs else 1.2 * sd  # or its exponential could overflow
+    return Slide(driver, in_logs, step, slopes, offsets, matrix, inverse)
 
 
 def _standard(values: Array) -> Array:

@@ -4,8 +4,8 @@
 2. Explore by random walks that adapt their size and shape, until the chains stop climbing and
    spreading. Each chain is measured against its own past, so separate modes do no harm.
 3. Fit a distribution to the states (one Student t, a warped one, or a mixture), and add jumps
-   drawn from that fit. If it fits badly, add steps along the axes, and along any funnel or ridge.
-   Refit on ever longer rounds, until the chains have mixed.
+   drawn from that fit. If it fits badly, add steps along the axes, and along funnels, ridges and
+   poles. Refit on ever longer rounds, until the chains have mixed.
 
 Nothing here has to leave the target invariant, as every kept draw comes from the frozen result.
 """
@@ -215,6 +215,7 @@ def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None, job:
         fitted, root, jump_rate = _choose(run, records, anchors, local, root, effective)
         # One t that fits well is soon learnt. Any other shape has tails that take time to find.
         plain = jump_rate > 0.5 and (isinstance(fitted, Warped) or len(fitted.weights) == 1)
+        plain = plain and not _slide.poles(np.vstack(kept)[:, :-1]).any()
         seen = [] if plain else [*seen[-2:], np.vstack(kept)]
         extras = [] if plain else _special_moves(np.vstack(seen), root, effective)
         mixed += memory < 0.2

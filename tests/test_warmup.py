@@ -134,6 +134,14 @@ def test_no_slide_is_found_where_spreads_are_constant(rng):
     assert not _slide.find(np.c_[x, -x.sum(axis=1)], len(x))
 
 
+def test_chains_reach_far_into_a_pole(rng):
+    law = stats.gamma(0.2)
+    chains = metropolis.sample(law.logpdf, [1], 3000, rng=rng)
+    assert chains_agree(chains, lambda x: x < law.ppf([0.5, 0.02]), [0.5, 0.02])
+    assert not chains_agree(chains, lambda x: x < law.ppf([0.5]), [0.6])
+    assert chains.draws.min() < law.ppf(0.002)
+
+
 def rosenbrock(x):
     """x0 is N(1, 10), and x1 is N(x0², 0.1)."""
     return -(100 * (x[:, 1] - x[:, 0] ** 2) ** 2 + (1 - x[:, 0]) ** 2) / 20
@@ -180,6 +188,7 @@ def test_two_modes_in_twenty_dimensions_get_their_weights(rng):
         lambda x: -(x.sum(axis=1) ** 2),  # only a sum is identified
         lambda x: -np.logaddexp(0, x[:, 0]) - x[:, 1] ** 2,  # separated data under a flat prior
         lambda x: -np.log1p(abs(x[:, 0])) - x[:, 1] ** 2,
+        lambda x: np.where(x > 0, -np.log(x) - x, -np.inf).sum(axis=1),  # a pole of infinite mass
     ],
 )
 def test_an_improper_target_is_refused(rng, log_density):
