@@ -79,6 +79,17 @@ def test_many_skewed_shards_beat_the_gaussian_product(rng):
     assert not agrees(fusion.gaussian_product(samples).mean, truth, result.stderr)
 
 
+def test_skew_too_slight_to_fit_is_in_the_error_bar(rng):
+    """Evenly spaced quantiles have no noise, so all the error is the Gaussian model's."""
+    levels = (np.arange(SIZE) + 0.5) / SIZE
+    samples = [rng.permutation(stats.loggamma.ppf(levels, a)) for a in (360, 440)]
+    result = fusion.estimate(samples, rng=rng)
+    truth = special.digamma(800) - np.log(2)
+    assert result.method == "fusion: Gaussian"
+    assert abs(result.value - truth) < 2 * result.stderr
+    assert abs(result.value - truth) > result.stderr / 2  # and it is no wider than it need be
+
+
 def test_every_mode_gets_its_weight(rng):
     product = fusion.fuse([two_humps(rng, 0.3), two_humps(rng, 0.2)], rng=rng)
     share = 0.3 * 0.2 / (0.3 * 0.2 + 0.7 * 0.8)
@@ -164,6 +175,8 @@ def test_summaries_that_do_not_match_are_refused(rng):
     ]:
         with pytest.raises(PMCError, match=message):
             fusion.combine([first, *others], rng=rng)
+    with pytest.raises(PMCError, match=r"use fusion\.combine"):
+        fusion.estimate([first, first], rng=rng)
 
 
 def test_factors_that_do_not_overlap_are_named(rng):

@@ -40,6 +40,11 @@ class Basis:
         self.levels = [(first, 2)] + [(first + p, 3), (first + p + 1, 4)] * (p > 1)
         self.levels += [(self.rows[(p - 1,) * d] + 1, d) for d in (3, 4, 6) if d <= degree]
 
+    @cached_property
+    def cubic(self) -> list[int]:
+        """The positions of the terms of degree 3."""
+        return [*self.radial[:-1], *(row for term, row in self.rows.items() if len(term) == 3)]
+
     def __call__(self, z: Array, count: int | None = None) -> Array:
         """Evaluate the first `count` terms at points ``(p, ...)``, as ``(count, ...)``."""
         values = np.empty((count or self.size, *z.shape[1:]))

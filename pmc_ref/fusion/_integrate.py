@@ -78,22 +78,29 @@ class Integrand:
         log_densities[:, inside] = total
         return log_densities, beyond
 
-    def shifts(self, x: Array, pulls: Array) -> Array:
-        """Return how far each block of draws moved some means, and the rival's ``(2, blocks, q)``.
+    def shifts(self, x: Array, pulls: Array) -> tuple[Array, Array, Array]:
+        """Return how far each block of draws moved some means ``(blocks, q)``, under the models
+        and under the rivals; and what the skew that Gaussian models omit would add, with its
+        blocks' noise, ``(1 + blocks, q)``.
 
         `pulls` is weight × (h - mean) at the points `x`. Blocks are summed across factors, which
         allows for a shared seed.
         """
-        total = np.zeros((2, len(self.models[0].noise), pulls.shape[1]))
+        blocks, q = len(self.models[0].noise), pulls.shape[1]
+        total, skew = np.zeros((2, blocks, q)), np.zeros((1 + blocks, q))
         for k, (model, rival) in enumerate(zip(self.models, self.rivals, strict=True)):
             z = self.warped(k, x)[0]
-            own, other = model.shifts(z, pulls), rival.shifts(z, pulls)
+            slopes = rival.slopes(z, pulls)
+            own, other = model.noise @ model.slopes(z, pulls), rival.noise @ slopes
             # A sharp warp has noise of its own, which the model's polynomials miss and a rival
             # made of patches overstates.
             if len(rival.base.weights) > len(model.base.weights) and not self.summaries[k]._warp.df:
                 own = (own + other) / 2
             total += own, other
-        return total
+            if len(rival.base.weights) == 1 and not model.tilted:
+                rows = [row for row in rival.basis.cubic if row < len(slopes)]
+                skew += np.vstack([rival.coefficients, rival.noise])[:, rows] @ slopes[rows]
+        return total[0], total[1], skew
 
     def outline(self) -> Mixture:
         """Multiply the factors' rough mixtures, and carry the result over to y."""

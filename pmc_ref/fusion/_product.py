@@ -209,14 +209,16 @@ class Product:
         origin = values[self._weights[0].argmax()]  # so that a constant comes back exactly
         value, rival = origin + self._weights @ (values - origin)
         pulls = self._weights[0][:, None] * (values - value)
-        shifts, rival_shifts = self._integrand.shifts(self._x, pulls)
+        shifts, rival_shifts, skew = self._integrand.shifts(self._x, pulls)
         runs = np.add.reduceat(pulls, self._starts)
         variance = (shifts**2).sum(axis=0) + len(runs) * runs.var(axis=0, ddof=1)
         # The gap to the rival is bias plus noise. The more its noise would swamp the sampling
         # error, the more of it is taken off.
         noise = ((rival_shifts - shifts) ** 2).sum(axis=0)
         bias_squared = (rival - value) ** 2 - noise * (noise / (noise + variance + 1e-300))
-        return value, np.sqrt(variance + np.maximum(bias_squared, 0))
+        # Slight skew is the usual fault of a Gaussian, and the rival's other terms can hide it.
+        skew_squared = skew[0] ** 2 - (skew[1:] ** 2).sum(axis=0)
+        return value, np.sqrt(variance + np.maximum(bias_squared, skew_squared).clip(0))
 
     def _lies_between_draws(self, clouds: list[Cloud]) -> bool:
         """Tell whether some factor has under ten draws in the product's bulk, were both normal."""

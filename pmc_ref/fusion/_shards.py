@@ -66,6 +66,8 @@ def fuse(
     [2.5] (100, 1)
     """
     check_rng(rng)
+    if isinstance(samples, list | tuple) and any(isinstance(s, Summary) for s in samples):
+        raise PMCError("samples must hold draws; for summaries, use fusion.combine")
     factors = as_factors(samples, columns)
     jobs = [
         partial(fit_summary, draws, bounds, child, f"factor {k}")

@@ -79,9 +79,8 @@ class Summary:
     @property
     def method(self) -> str:
         """The model that was chosen, in words."""
-        m, p = self._model.base.means.shape
-        tilted = len(self._model.coefficients) > m * (p + 1) * (p + 2) // 2
-        words = ["warped"] * self._warp.active + ["tilted"] * tilted
+        m = len(self._model.base.weights)
+        words = ["warped"] * self._warp.active + ["tilted"] * self._model.tilted
         return " ".join([*words, "Gaussian" if m == 1 else f"mixture of {m}"])
 
     def to_json(self) -> str:
@@ -194,10 +193,7 @@ def fit_summary(draws: Draws, bounds: Any, rng: np.random.Generator, name: str) 
     best = max(candidates, key=lambda candidate: candidate.score)
     model, rival, *_ = best.fit or fit_tilt(best.mixture, best.blocks)
     # Where the plain shapes fail, kinks are likely, and polynomials cannot see those.
-    if best.warp is edges:
-        plain = len(model.coefficients) == model.basis.levels[0][0]
-    else:
-        plain = best.final and best.warp.gentle
+    plain = not model.tilted if best.warp is edges else best.final and best.warp.gentle
     if best.fit and not plain and p <= 2 and effective > 1000 * p:
         rival = fit_tilt(fit_patches(best.warp(x[thinned])[0], 6 // p), best.blocks).rival
     floor = float(np.quantile(model.log_density(best.blocks.z), 2e-4))

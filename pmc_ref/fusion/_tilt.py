@@ -61,9 +61,14 @@ class Tilted:
         parts = self.terms(z)
         return np.hstack([f + np.minimum(self.coefficients @ t, self.cap) for _, f, t in parts])
 
-    def shifts(self, z: Array, pulls: Array) -> Array:
-        """Return how far each block moved some means, given weight × (h - mean) at points `z`."""
-        return np.asarray(self.noise @ sum(t @ pulls[part] for part, _, t in self.terms(z)))
+    @property
+    def tilted(self) -> bool:
+        """Whether there are terms past the quadratics, which only adjust the base."""
+        return len(self.coefficients) > len(self.base.weights) * self.basis.levels[0][0]
+
+    def slopes(self, z: Array, pulls: Array) -> Array:
+        """Return some means' derivatives by θ, given weight × (h - mean) at the points `z`."""
+        return np.asarray(sum(t @ pulls[part] for part, _, t in self.terms(z)))
 
 
 class Fit(NamedTuple):
