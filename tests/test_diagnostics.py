@@ -28,10 +28,10 @@ def test_matches_arviz(seed, chains, size, rho, ties):
     draws = autoregression(np.random.default_rng(seed), (chains, size, 1), rho)
     draws = np.round(8 * draws) if ties else np.exp(draws)
     x = draws[:, :, 0]
-    assert diagnostics.rhat(draws) == pytest.approx(az.rhat(x), rel=1e-9)
-    assert diagnostics.mcse(draws) == pytest.approx(az.mcse(x), rel=1e-9)
-    assert diagnostics.ess(draws) == pytest.approx(az.ess(x), rel=1e-9)
-    tail = az.ess(x, method="tail", prob=(0.05, 0.95))
+    assert diagnostics.rhat(draws) == pytest.approx(float(az.rhat(x)), rel=1e-9)
+    assert diagnostics.mcse(draws) == pytest.approx(float(az.mcse(x)), rel=1e-9)
+    assert diagnostics.ess(draws) == pytest.approx(float(az.ess(x)), rel=1e-9)
+    tail = float(az.ess(x, method="tail", prob=(0.05, 0.95)))
     assert diagnostics.ess(draws, method="tail") == pytest.approx(tail, rel=1e-9)
 
 
@@ -183,4 +183,4 @@ def test_estimate_answers_for_skewed_rare_and_discrete_h(rng, h, truth):
 def test_rhat_of_a_long_array_needs_no_kept_table(rng):
     az = pytest.importorskip("arviz")
     draws = rng.normal(size=(2, 2**19 + 2, 1))
-    assert diagnostics.rhat(draws) == pytest.approx(az.rhat(draws[..., 0]), rel=1e-9)
+    assert diagnostics.rhat(draws) == pytest.approx(float(az.rhat(draws[..., 0])), rel=1e-9)

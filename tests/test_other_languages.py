@@ -97,7 +97,8 @@ def by_quadrature(factors, high):
 def diagnostics(chains):
     import arviz
 
-    sizes = {f"ess_{key}": arviz.ess(chains, method=key) for key in ("bulk", "tail", "mean")}
+    sizes = {f"ess_{key}": arviz.ess(chains, method=key) for key in ("bulk", "mean")}
+    sizes["ess_tail"] = arviz.ess(chains, method="tail", prob=(0.05, 0.95))
     return sizes | {"rhat": arviz.rhat(chains), "mcse": arviz.mcse(chains)}
 
 
