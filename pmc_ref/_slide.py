@@ -57,7 +57,7 @@ def find(records: Array, effective: float) -> list[Slide]:
     slides = (
         _fit(x, int(k), bool(in_logs[k]), z[:, k], -np.sign(links[k]), min(effective, len(x)))
         for k in np.argsort(-np.abs(links))[:4]
-        if abs(links[k]) > 0.25
+        if abs(links[k]) > 0.25 and z[:, k].std() > 0  # which can underflow
     )
     # At a pole, a step in the logarithm is worth having even if it rescales nothing else.
     at_pole = poles(x)
