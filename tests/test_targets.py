@@ -159,6 +159,22 @@ def test_draws_that_round_onto_a_pole_have_a_finite_density(rng):
     assert np.isfinite(target.log_density(x)).all()
 
 
+@pytest.mark.skipif(not hasattr(stats, "Binomial"), reason="needs SciPy 1.16")
+def test_scipy_random_variables_match_its_frozen_distributions(rng):
+    pairs = [
+        (stats.Normal(mu=[1, 2], sigma=3), stats.norm([1, 2], 3)),
+        (stats.Binomial(n=9, p=0.3), stats.binom(9, 0.3)),
+        (stats.truncate(stats.Normal(), 0, 2), stats.truncnorm(0, 2)),
+        (stats.Mixture([stats.Uniform(a=0, b=1), stats.Uniform(a=1, b=2)]), stats.uniform(0, 2)),
+    ]
+    for variable, frozen in pairs:
+        new, old = targets.from_scipy(variable), targets.from_scipy(frozen)
+        x = np.vstack([new.sample(20, rng=rng), np.full((2, new.dim), [[-5], [0.5]])])
+        assert (new.dim, new.discrete) == (old.dim, old.discrete)
+        assert np.allclose(new.log_density(x), old.log_density(x))
+        assert np.allclose([*new.mean, *new.cov.flat], [*old.mean, *old.cov.flat])
+
+
 def test_scipy_normals_have_gradients_and_missing_moments_are_not_finite():
     assert targets.from_scipy(stats.norm(1, 2)).grad_log_density([[3]]) == pytest.approx(-0.5)
     assert np.allclose(targets.from_scipy(stats.multivariate_normal([0, 0], COV)).cov, COV)

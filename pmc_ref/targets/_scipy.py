@@ -1,5 +1,6 @@
 """SciPy's frozen distributions as targets."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -38,13 +39,7 @@ class Univariate(Target):
         return self.frozen.logpmf(x) if self.discrete else self.frozen.logpdf(x)
 
     def _log_density(self, x: Array) -> Array:
-        values = self._scipy_log_density(x)
-        if (poles := values == np.inf).any():
-            # A draw can round onto a pole, so it takes the density of the float beside it.
-            step = np.maximum(np.spacing(np.abs(x)) * 4, 1e-300)
-            beside = np.maximum(*(self._scipy_log_density(x + s) for s in (step, -step)))
-            values = np.where(poles, beside, values)
-        return np.asarray(np.fmax(values.sum(axis=1), -np.inf))
+        return _joint(self._scipy_log_density, x)
 
     def _sample(self, size: int, rng: np.random.Generator) -> Array:
         # SciPy rounds discrete draws after shifting them, which loses a fractional loc.
@@ -58,6 +53,37 @@ class Univariate(Target):
 
     def _moments(self) -> tuple[Any, Array]:
         return self._stats[0], np.diag(np.atleast_1d(self._stats[1]))
+
+
+class RandomVariable(Target):
+    """One of SciPy's random variables, such as ``stats.Normal()`` or a ``stats.Mixture``."""
+
+    def __init__(self, variable: Any) -> None:
+        self.variable = variable
+        self.discrete = any(c.__name__ == "DiscreteDistribution" for c in type(variable).__mro__)
+        name, (low, high) = " ".join(str(variable).split()), variable.support()
+        if np.isnan(low).any() or np.ndim(low) > 1:
+            raise PMCError(f"{name} has parameters that are out of range, or not numbers or rows")
+        super().__init__(name, np.size(low), low, high)
+
+    def _log_density(self, x: Array) -> Array:
+        return _joint(self.variable.logpmf if self.discrete else self.variable.logpdf, x)
+
+    def _sample(self, size: int, rng: np.random.Generator) -> Array:
+        return np.asarray(self.variable.sample(size, rng=rng), dtype=float).reshape(size, self.dim)
+
+    def _moments(self) -> tuple[Any, Array]:
+        return self.variable.mean(), np.diag(np.atleast_1d(self.variable.variance()))
+
+
+def _joint(log_density: Callable[[Array], Array], x: Array) -> Array:
+    """Add up the log densities of independent coordinates."""
+    values = log_density(x)
+    if (poles := values == np.inf).any():
+        # A draw can round onto a pole, so it takes the density of the float beside it.
+        step = np.maximum(np.spacing(np.abs(x)) * 4, 1e-300)
+        values = np.where(poles, np.maximum(log_density(x + step), log_density(x - step)), values)
+    return np.asarray(np.fmax(values.sum(axis=1), -np.inf))
 
 
 class Multivariate(Target):
@@ -133,8 +159,8 @@ def from_scipy(frozen: Any) -> Target:
     ----------
     frozen : frozen distribution
         Continuous or discrete, of numbers or of vectors. A distribution of numbers whose
-        parameters are arrays ``(p,)`` gives p independent coordinates. A `Target` is returned
-        as it is.
+        parameters are arrays ``(p,)`` gives p independent coordinates. Random variables such as
+        ``stats.Normal()`` are accepted too. A `Target` is returned as it is.
 
     Returns
     -------
@@ -150,6 +176,8 @@ def from_scipy(frozen: Any) -> Target:
     """
     if isinstance(frozen, Target):
         return frozen
+    if hasattr(frozen, "iccdf") and not isinstance(frozen, type):
+        return RandomVariable(frozen)
     if getattr(frozen, "numargs", None) == 0:  # such as stats.norm, or an rv_histogram
         frozen = frozen()
     family = type(frozen).__name__.removesuffix("_frozen")
