@@ -1,5 +1,6 @@
 """The polynomials by which a log density may depart from a Gaussian's."""
 
+from collections.abc import Container
 from functools import cached_property, lru_cache
 from itertools import combinations_with_replacement, groupby
 from math import comb, sqrt
@@ -45,15 +46,18 @@ class Basis:
         """The positions of the terms of degree 3."""
         return [*self.radial[:-1], *(row for term, row in self.rows.items() if len(term) == 3)]
 
-    def __call__(self, z: Array, count: int | None = None) -> Array:
-        """Evaluate the first `count` terms at points ``(p, ...)``, as ``(count, ...)``."""
-        values = np.empty((count or self.size, *z.shape[1:]))
+    def __call__(self, z: Array, count: int, only: Container[int] | None = None) -> Array:
+        """Evaluate the first `count` terms at points ``(p, ...)``, as ``(count, ...)``.
+
+        Rows outside `only`, a set of terms that holds their own derivatives, may be left unset.
+        """
+        values = np.empty((count, *z.shape[1:]))
         hermite: list[Any] = [1, z]
         for d in range(1, self.degree):
             hermite.append((z * hermite[d] - sqrt(d) * hermite[d - 1]) / sqrt(d + 1))
         values[0] = 1
         for rows, parents, power, i in self._recipes:
-            if rows.stop <= len(values):
+            if rows.stop <= count and (only is None or rows.start in only):
                 np.multiply(values[parents], hermite[power][i], out=values[rows])
         if self.radial and self.radial[0] < len(values):
             p = self.p

@@ -65,7 +65,7 @@ class Product:
         self._weights = weights[:, kept] + 1e-300
         self._weights /= self._weights.sum(axis=1, keepdims=True)
         self._starts = np.searchsorted(np.flatnonzero(kept), np.arange(REPEATS) * len(y) / REPEATS)
-        self._beyond = beyond.any(axis=0)[kept]
+        self._beyond = beyond[:, kept].any(axis=0)
         low, high = np.max([c.low for c in clouds], 0), np.min([c.high for c in clouds], 0)
         self._outside = ((self._x < low) | (self._x > high)).any(axis=1)
         self._log_bound = _quantiles(log_weights[0, kept], self._weights[0], np.array(0.999))

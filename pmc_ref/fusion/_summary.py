@@ -295,4 +295,4 @@ def _autocorrelation_times(draws: Draws, name: str) -> Array:
             f"{draws.column(int(np.argmin(sizes)))}, and a fit needs {needed}. Run the chains for "
             "longer, check that they can travel between modes, and do not sort the draws"
         )
-    return np.maximum(n / np.array(sizes), 1)
+    return np.asarray(np.maximum(n / np.array(sizes), 1))

@@ -140,7 +140,7 @@ def fit_tilt(base: Mixture, blocks: Blocks, *, tails: bool = False) -> Fit:
     cap = max(float((chosen.coefficients @ t).max()) for *_, t in chosen.terms(blocks.z))
     # The rival has every term up to degree 4, and up to 6 once those of degree 4 are in use.
     size = len(gains) if keep[m * quartic - 1] else m * quartic
-    full = 1.0 * (positions < size)
+    full = (positions < size).astype(float)
     if terms.joint < 4 and (misfit or not tails):  # as much again for the cross terms that it lacks
         full[m * quartic :] *= 2
     rival = shrunk(full, cap + RIVAL_ROOM)
@@ -157,9 +157,11 @@ def _score_matching(model: Tilted, blocks: Blocks) -> Equations:
     lower = np.unique(np.concatenate([d.indices for d in terms.derivatives]))
     slopes = [d[:, lower] for d in terms.derivatives]
     laplacian = sum(d @ slope for d, slope in zip(terms.derivatives, slopes, strict=True))
+    wanted = set(lower.tolist())
 
     def values(z: Array) -> Array:
-        return terms(model.axes @ model.base.evaluate(z)[2][:, 0], lower[-1] + 1)[lower]
+        local = model.axes @ model.base.evaluate(z)[2][:, 0]
+        return np.asarray(terms(local, lower[-1] + 1, wanted)[lower])
 
     n, p = blocks.z.shape
     total, linear = np.zeros((len(lower),) * 2), []
