@@ -158,7 +158,7 @@ def _cells(z: Array) -> tuple[Array, Array]:
     scores = special.ndtri((z.argsort(axis=1).argsort(axis=1) + 0.5) / n)
     index = np.round((z + scores) * (16 if p == 1 else 4))
     _, cell, counts = np.unique(index[0] + 1e5 * index[-1], return_inverse=True, return_counts=True)
-    return np.array([np.bincount(cell, row) for row in statistics]) / counts, 1.0 * counts
+    return np.array([np.bincount(cell, row) for row in statistics]) / counts, counts.astype(float)
 
 
 def _em(mixture: Mixture, cells: Array, counts: Array, steps: int) -> tuple[Mixture, float]:
