@@ -55,7 +55,12 @@ def independent(laws, sizes=None):
 
 
 def published_grid(path):
-    """Upstream's 22 scenarios, from a JSON list of names, factors, truths and published MSEs."""
+    """Upstream's 22 scenarios, from a JSON list.
+
+    Each has a `name`; `factors`, each with `mean` and `sd` or `cov_diag`, or `weights`, `means` and
+    `sds`, or a Beta's `a` and `b`; and `truth` and `mse`, both keyed by "identity" and "square".
+    An `mse` maps each method to its published error.
+    """
     problems = []
     for scenario in json.loads(Path(path).read_text()):
         laws = [_published_law(factor) for factor in scenario["factors"]]
