@@ -77,3 +77,9 @@ def evaluate_h(h: PointFunction | None, x: Array, *, finite: bool = True) -> NDA
             "it must be finite wherever the distribution has mass"
         )
     return np.asarray(values[: len(x)])
+
+
+def unit_of(values: Array) -> Array:
+    """Return a power of two near each column's size. In those units, squares stay in range."""
+    largest = np.abs(values).max(axis=0)
+    return np.asarray(np.ldexp(0.5, np.frexp(np.where(largest > 0, largest, 1))[1]))

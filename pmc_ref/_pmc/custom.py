@@ -7,9 +7,10 @@ from scipy import special
 
 from pmc_ref._checks import Array, PointFunction, as_array
 from pmc_ref._pmc import parts
-from pmc_ref._pmc.estimator import Answer, Estimator, responses
+from pmc_ref._pmc.estimator import Answer, Estimator
 from pmc_ref._pmc.pairing import Rows, random_pairings
 from pmc_ref._pmc.parts import Regressor, TupleFunction
+from pmc_ref._pmc.response import responses
 from pmc_ref._pmc.trials import apply_part, check_consensus, check_discrepancy
 from pmc_ref.errors import PMCError
 from pmc_ref.results import Estimate

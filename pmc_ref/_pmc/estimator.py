@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pmc_ref._checks import Array, PointFunction, evaluate_h
+from pmc_ref._checks import Array, PointFunction
 from pmc_ref._draws import Draws
 from pmc_ref._factors import brief
-from pmc_ref._overlap import describe, overlap, require_overlap
+from pmc_ref._overlap import describe, overlap, require_common_range, require_overlap
 from pmc_ref._pmc import ladder
 from pmc_ref._pmc.choice import choose
 from pmc_ref._pmc.doubt import doubt
-from pmc_ref._pmc.geometry import geometry
+from pmc_ref._pmc.geometry import discrete_columns, geometry
 from pmc_ref._pmc.holes import require_no_hole
 from pmc_ref._pmc.pairing import Grid, Rows, random_pairings
+from pmc_ref._pmc.response import Response
 from pmc_ref._pmc.variance import Blocks, autocorrelation_time
+from pmc_ref._repeats import gather_copies
 from pmc_ref.errors import OverlapError, PMCError
 from pmc_ref.results import Estimate
 
@@ -43,15 +43,22 @@ class Estimator:
         self, factors: list[Draws], rng: np.random.Generator, *, trusting: bool = False
     ) -> None:
         self.rng, self.names = rng, factors[0].names
+        discrete = discrete_columns(factors)
+        if len(discrete) < factors[0].points.shape[1]:
+            factors = [gather_copies(factor, rng) for factor in factors]
         self.points = [factor.points for factor in factors]
         self.sizes = [len(x) for x in self.points]
         self.clouds = [describe(factor, f"factor {k}") for k, factor in enumerate(factors)]
         self.times = [autocorrelation_time(x, f"factor {k}") for k, x in enumerate(factors)]
         self._require_enough_draws()
-        self.shape = geometry(factors, self.clouds)
+        self.shape = geometry(factors, self.clouds, discrete)
         self.doubt = doubt(self.points, self.clouds, self.times, self.shape.centre)
-        self.grid = Grid(self.points, self.shape, rng)
+        self.grid = Grid(self.points, self.times, self.shape, rng)
         self.width = self.grid.finest_width()
+        if not trusting:
+            require_common_range(self.clouds, self.names)
+        if self.width and not self.grid.surrounds_zero(self.width):
+            self.width = None
         #: Why global fits cannot be used, if they cannot.
         self.objection = self._objection(trusting)
         if self.objection and self.width is None:
@@ -76,8 +83,8 @@ class Estimator:
         if self.shape.exact and self.width is None:
             return OverlapError(
                 f"the factors do not overlap enough: they are discrete in column "
-                f"{brief(self.shape.exact)}, where only tuples that agree exactly count, and too "
-                "few do. More draws or fewer columns would help",
+                f"{brief(self.shape.exact)}, so only tuples that agree exactly there and are close "
+                "in other columns count, and too few do. More draws or fewer columns would help",
                 range(len(self.points)),
             )
         return None
@@ -94,27 +101,20 @@ class Estimator:
         if self.width is None:
             return ()
         gap = min(2 * max(self.times) - 1, max(self.sizes) // (2 * len(self.sizes) ** 2))
-        return self.grid.pairings(self.width, count, round(gap))
+        return self.grid.pairings(self.width, count, gap=round(gap), size=max(self.sizes))
 
     def estimate(
         self, h: PointFunction | None, reader: Reader | None = None, *, linear: bool = False
     ) -> Answer:
         """Estimate E[h(X)] under the product, by the whole ladder or by its `linear` fit alone."""
         factors, p = len(self.points), self.points[0].shape[1]
-        example = evaluate_h(h, self.points[0][: p + 2], finite=False)
-        q = example[0].size
-        if not q:
-            raise PMCError(f"h returned nothing: its shape is {example.shape}")
-
-        events = np.ones(q, dtype=bool)  # the responses that are only ever 0 or 1
+        response = Response(h, self.points[0][: p + 2])
+        q = len(response.events)
 
         def read(rows: Rows) -> tuple[Array, Array]:
             tuples = self.tuples(rows)
             consensus, terms = (reader or self.shape.read)(tuples)
-            y = responses(h, consensus, tuples)
-            if example.dtype != bool:
-                events[events] = np.isin(y[:, events], (0, 1)).all(axis=0)
-            return y, terms
+            return response(consensus, tuples), terms
 
         # Enough pairings that their noise is small beside the draws' own; memory stays bounded.
         count = 2 if p > 100 else min(2 + 2 * factors, 30)
@@ -143,6 +143,8 @@ class Estimator:
             cov[:, part, part] -= (factors - 1) * fit.pairing
         values = np.concatenate([fit.values for fit in fits]).T
         spreads = np.concatenate([fit.spreads for fit in fits]).T
+        cov, spreads = response.allow_for_rarity(cov, spreads)
+        values = values[:q]
         # The finest fit knows h's spread best, unless it has met only one value.
         varied = spreads[:, -1] > 1e-12 * abs(values[:, -1])
         spread = np.where(varied, spreads[:, -1], spreads.max(axis=1))
@@ -159,25 +161,25 @@ class Estimator:
                 "remain. More draws, fewer columns, or shards that are split at random would help",
                 range(factors),
             )
-        value, stderr = choice.value, choice.stderr
+        value, stderr, spread = response.units * [choice.value, choice.stderr, spread]
         varies = (stderr > 1e-13 * abs(value)) & (spread > 0)
         draws = min(np.divide(self.sizes, self.times))
         effective = np.median((spread[varies] / stderr[varies]) ** 2) if varies.any() else draws
         # An event never seen may be only rare. The number 1 throughout is taken for a constant.
-        events &= (example.dtype == bool) | varies | (value < 0.5)
+        events = response.events & (response.is_boolean | varies | (value < 0.5))
         value = np.where(events, np.clip(value, 0, 1), value)
         stderr = np.maximum(stderr, events / min(effective, draws))
         return Answer(
             Estimate(
-                value.reshape(example.shape[1:])[()],
-                stderr.reshape(example.shape[1:])[()],
+                value.reshape(response.shape)[()],
+                stderr.reshape(response.shape)[()],
                 method=rungs[int(choice.weights.sum(axis=0).argmax())].name,
                 effective_draws=float(effective),
                 overlap=overlap(self.clouds, self.shape.centre),
                 extrapolated=self.width is None,
                 names=self.names,
             ),
-            spread.reshape(example.shape[1:]),
+            spread.reshape(response.shape),
         )
 
     def _global_rungs(self) -> list[ladder.Rung]:
@@ -189,18 +191,3 @@ class Estimator:
         if self.width is None or self.width > 0.5:  # otherwise the cells do better
             rungs.append(ladder.NARROW)
         return rungs
-
-
-def responses(h: PointFunction | None, consensus: Array, tuples: Array) -> NDArray[Any]:
-    """Return h(C) as ``(n, q)``. Where C has left h's domain, a point of the tuple stands in.
-
-    That is still a consensus, as it changes nothing near the diagonal.
-    """
-    y = evaluate_h(h, consensus, finite=False).reshape(len(consensus), -1).astype(float, copy=False)
-    for k, points in enumerate(tuples):
-        if np.isfinite(y).all():
-            break
-        bad = ~np.isfinite(y).all(axis=1)
-        y = y.copy()
-        y[bad] = evaluate_h(h, points[bad], finite=k == len(tuples) - 1).reshape(bad.sum(), -1)
-    return y

@@ -16,6 +16,7 @@ from pmc_ref._draws import Draws
 from pmc_ref._factors import moments
 from pmc_ref._overlap import Cloud
 from pmc_ref._pmc.parts import inverse, precision_weights, pseudo_inverse
+from pmc_ref._repeats import moves, on_lattice
 from pmc_ref.errors import PMCError
 
 #: A lattice whose step is below this many of the product's standard deviations counts as a line.
@@ -60,13 +61,13 @@ class Geometry:
         return consensus, np.array(terms)
 
 
-def geometry(factors: Sequence[Draws], clouds: Sequence[Cloud]) -> Geometry:
+def geometry(factors: Sequence[Draws], clouds: Sequence[Cloud], discrete: list[int]) -> Geometry:
     """Work out the default consensus and terms for these factors."""
     precisions = np.array([inverse(cloud.cov) for cloud in clouds])
     means = np.array([cloud.mean for cloud in clouds])
     cov = inverse(precisions.sum(axis=0))
     centre = means[0] + cov @ np.einsum("kij,kj->i", precisions, means - means[0])
-    lattices = {j: values for j in range(len(cov)) if (values := _lattice(factors, j)) is not None}
+    lattices = {j: _lattice(factors, j, cov[j, j] ** 0.5) for j in discrete}
     exact = [
         j
         for j, values in lattices.items()
@@ -117,14 +118,24 @@ def _bends(covs: Sequence[Array], shared: Array, offsets: Array) -> Array:
     return bends
 
 
-def _lattice(factors: Sequence[Draws], j: int) -> Array | None:
-    """Return the sorted values of column `j` if it is discrete: if its values keep coming back."""
-    columns = [factor.points[:, j] for factor in factors]
-    # A chain repeats a value when it rejects, and resampled draws repeat within one factor only.
-    moves = [x[:20_000][np.r_[True, np.diff(x[:20_000]) != 0]] for x in columns[:2]]
-    if len(np.unique(moves[0])) > 0.9 * len(moves[0]):
-        return None
-    return np.unique(np.concatenate(columns)) if np.isin(moves[0], moves[1]).any() else None
+def discrete_columns(factors: Sequence[Draws]) -> list[int]:
+    """Return the columns whose values keep coming back, other than as copies of one draw."""
+    found = []
+    for j in range(factors[0].points.shape[1]):
+        a, b = (moves(factor.points[:20_000, j]) for factor in factors[:2])
+        if len(np.unique(a)) <= 0.9 * len(a) and (
+            np.isin(a, b).any() or (on_lattice(a) and on_lattice(b))
+        ):
+            found.append(j)
+    return found
+
+
+def _lattice(factors: Sequence[Draws], j: int, sd: float) -> Array:
+    """Return column `j`'s sorted values. Of those that differ only by rounding, keep the least."""
+    values = np.unique(np.concatenate([factor.points[:, j] for factor in factors]))
+    distinct = np.r_[True, np.diff(values) > 1e-3 * sd]
+    is_rounding = (values - values[distinct][np.cumsum(distinct) - 1] < 1e-3 * sd).all()
+    return values[distinct] if is_rounding else values
 
 
 def _times(rows: Array, matrices: Array) -> Array:

@@ -9,6 +9,7 @@ from scipy import linalg
 
 from pmc_ref._checks import Array
 from pmc_ref._pmc.geometry import Geometry
+from pmc_ref._pmc.parts import pseudo_inverse
 
 Rows = NDArray[np.intp]
 
@@ -16,6 +17,8 @@ Rows = NDArray[np.intp]
 WIDEST_CELL = 2.0
 #: The cells must rest on this many draws of each factor, in effect.
 FEWEST_DRAWS = 20
+#: D = 0 must be within this many standard deviations of the middle of the cells' tuples.
+FURTHEST_ZERO = 1.5
 
 
 def random_pairings(sizes: Sequence[int], count: int, rng: np.random.Generator) -> Iterator[Rows]:
@@ -38,17 +41,18 @@ class Cells:
     members: list[Rows]  # each factor's row numbers, sorted by cell
     starts: Rows  # (K, cells): where each cell begins in `members`
     counts: Rows  # (K, cells)
+    visits: Array  # (K, cells): how many independent draws those are worth
     shares: Array  # each cell's share of the tuples that lie within one cell
 
     @property
     def sparsity(self) -> float:
-        """Σ_k 1 / count_k in a typical cell. Noise from empty cells grows with it."""
+        """Σ_k 1 / visits_k in a typical cell. Noise from empty cells grows with it."""
         if (
             not self.shares.size
-            or (self.shares**2 / self.counts).sum(axis=1).max() > 1 / FEWEST_DRAWS
+            or (self.shares**2 / self.visits).sum(axis=1).max() > 1 / FEWEST_DRAWS
         ):
             return np.inf
-        return float((1 / self.counts).sum(axis=0) @ self.shares)
+        return float((1 / self.visits).sum(axis=0) @ self.shares)
 
 
 class Grid:
@@ -58,20 +62,28 @@ class Grid:
     these tuples are a sample from all S^K under a kernel in D, as a local regression needs.
     """
 
-    def __init__(self, points: Sequence[Array], shape: Geometry, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        points: Sequence[Array],
+        times: Sequence[float],
+        shape: Geometry,
+        rng: np.random.Generator,
+    ) -> None:
         free = [j for j in range(len(shape.centre)) if j not in shape.exact]
         root = np.linalg.cholesky((shape.root @ shape.root.T)[np.ix_(free, free)])
         unit = linalg.solve_triangular(root, np.eye(len(free)), lower=True) if free else root
-        self.rng = rng
+        self.points, self.free, self.rng = points, free, rng
         self.orders = [rng.permutation(len(x)) for x in points]
         self.room = 1 << max(map(len, points)).bit_length()
         self.whitened, self.labels = [], []
+        self.stays = [_stays(*pair) for pair in zip(points, times, strict=True)]
         # A cell's name is a random 64-bit hash of its integer coordinates.
         self.hash = rng.integers(2**62, size=len(free)) * 2 + 1
         hashes = {j: rng.integers(2**62, size=len(shape.lattices[j])) for j in shape.exact}
         for x, order in zip(points, self.orders, strict=True):
             self.whitened.append(unit @ (x[order][:, free] - shape.centre[free]).T)
-            names = (hashes[j][np.searchsorted(shape.lattices[j], x[order, j])] for j in hashes)
+            places = {j: shape.lattices[j].searchsorted(x[order, j], "right") - 1 for j in hashes}
+            names = (hashes[j][places[j]] for j in hashes)
             self.labels.append(sum(names, np.zeros(1, dtype=np.int64)))
 
     def cells(self, width: float, shift: Array) -> Cells:
@@ -90,7 +102,14 @@ class Grid:
         full = counts.all(axis=0)
         log_tuples = np.log(counts[:, full]).sum(axis=0)
         tuples = np.exp(log_tuples - log_tuples.max(initial=0))
-        return Cells(members, starts[:, full], counts[:, full], tuples / tuples.sum())
+        starts, counts = starts[:, full], counts[:, full]
+        visits = counts.astype(float)
+        for k, stays in enumerate(self.stays):
+            if stays is not None:  # the draws of one stay in one cell are as good as copies
+                _, sizes = np.unique(keys[k] | stays[members[k]], return_counts=True)
+                squares = np.r_[0, np.cumsum(sizes.repeat(sizes))]
+                visits[k] *= counts[k] / (squares[starts[k] + counts[k]] - squares[starts[k]])
+        return Cells(members, starts, counts, visits, tuples / tuples.sum())
 
     def finest_width(self) -> float | None:
         """Return the least width at which cells are still well filled, or None if it is not local.
@@ -111,28 +130,47 @@ class Grid:
             width /= max(slack ** (0.7 / (dim + (width > 1 / 30))), 1.1)
         return found
 
-    def pairings(self, width: float, count: int, gap: float) -> Iterator[Rows]:
-        """Yield a sample of the tuples that share a cell, for each of `count` shifts.
+    def surrounds_zero(self, width: float) -> bool:
+        """Tell whether D = 0 lies among the cells' tuples, and not beyond a gap that they span."""
+        if not (pairings := list(self.pairings(width, 2, gap=0, size=1000))):
+            return False
+        rows = np.hstack(pairings)
+        z = np.array([x[row][:, self.free].T for x, row in zip(self.points, rows, strict=True)])
+        for e in z - z.mean(axis=0):
+            centre = e.mean(axis=1)
+            if centre @ pseudo_inverse(np.atleast_2d(np.cov(e))) @ centre > FURTHEST_ZERO**2:
+                return False
+        return True
+
+    def pairings(self, width: float, count: int, *, gap: float, size: int) -> Iterator[Rows]:
+        """Yield about `size` of the tuples that share a cell, for each of `count` shifts.
 
         Tuples with two row numbers less than `gap` apart are left out: under a shared seed such
         draws are near each other for another reason.
         """
-        n = max(map(len, self.orders))
         steps = np.tile(np.arange(count), (len(self.hash), 1))
         shifts = (self.rng.permuted(steps, axis=1) + self.rng.random((len(steps), 1))) / count
         for shift in shifts.T:
             cells = self.cells(width, shift)
             if not cells.shares.size:
                 continue
-            # Give each cell its share of the n tuples, and go round its members in turn.
-            ends = np.floor(n * np.cumsum(cells.shares) + self.rng.random()).astype(np.intp)
+            # Give each cell its share of the tuples, and go round its members in turn.
+            ends = np.floor(size * np.cumsum(cells.shares) + self.rng.random()).astype(np.intp)
             cell = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
             turn = np.arange(len(cell))
             rows = np.empty((len(self.orders), len(cell)), dtype=np.intp)
-            for k, size in enumerate(cells.counts):
-                place = (turn + self.rng.integers(size)[cell]) % size[cell]
+            for k, counts in enumerate(cells.counts):
+                place = (turn + self.rng.integers(counts)[cell]) % counts[cell]
                 rows[k] = cells.members[k][cells.starts[k][cell] + place]
             ordered = np.sort(rows, axis=0) if len(rows) > 2 else rows
             apart = (np.abs(np.diff(ordered, axis=0)) >= gap).all(axis=0)
             if apart.sum() >= FEWEST_DRAWS:
                 yield rows.compress(apart, axis=1)
+
+
+def _stays(x: Array, time: float) -> Rows | None:
+    """Number a chain's stretches of one autocorrelation time, never splitting a repeated row."""
+    if time < 1.5:
+        return None
+    moved = np.r_[True, (x[1:] != x[:-1]).any(axis=1)]
+    return np.asarray(np.maximum.accumulate(moved * np.arange(len(x))) // round(time))

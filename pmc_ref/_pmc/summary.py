@@ -60,7 +60,7 @@ def quantiles(estimator: Estimator, levels: Array) -> Estimate:
         score = probit(wanted) + offset
         if (np.abs(below.value - seen) < 5 * below.stderr).all():
             break
-    if (lost := np.minimum(wanted, 1 - wanted) < 2 * below.stderr).any():
+    if (lost := np.minimum(wanted, 1 - wanted) < below.stderr / 2).any():
         raise PMCError(
             f"too few draws count for the quantile at {wanted[lost][0]:g}: the distribution "
             f"function there is known only to ±{below.stderr[lost][0]:.2g}; ask for a less extreme "

@@ -49,6 +49,9 @@ class Blocks:
         fewest = np.clip(np.divide(sizes, 10 * np.array(times)), 15, 30)
         self.lengths = np.ceil(np.minimum(length, np.divide(sizes, fewest))).astype(np.intp)
         self.counts = -(-np.array(sizes) // self.lengths)
+        # Few blocks give a noisy variance, as in Student's t, and short ones cut correlations off.
+        cut = (np.array(times) - 1) / (2 * self.lengths)
+        self.inflation = (self.counts + 5) / (self.counts - 1) * (1 + cut)
         self.shape = (len(sizes), int(self.counts.max()))
 
     def sums(self, rows: Rows, influence: Array) -> Array:
@@ -64,7 +67,7 @@ class Blocks:
 
     def covariance(self, sums: Array) -> Array:
         """Turn block sums ``(K, blocks, fits, q)`` into covariances ``(q, fits, fits)``."""
-        sums = sums * np.sqrt(self.counts / (self.counts - 1)).reshape(-1, 1, 1, 1)
+        sums = sums * np.sqrt(self.inflation).reshape(-1, 1, 1, 1)
         apart = np.ascontiguousarray(sums.reshape(-1, *sums.shape[2:]).transpose(2, 1, 0))
         together = sums.sum(axis=0).transpose(2, 1, 0)
         # Factors sampled with one seed err together. That term is noisy, so it needs evidence.

@@ -7,7 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from pmc_ref._checks import Array, PointFunction, as_array, as_count, check_rng, evaluate_h, show
+from pmc_ref._checks import (
+    Array,
+    PointFunction,
+    as_array,
+    as_count,
+    check_rng,
+    evaluate_h,
+    show,
+    unit_of,
+)
 from pmc_ref._factors import brief
 from pmc_ref._overlap import OVERLAP_ADVICE, Cloud, require_common_range, require_overlap
 from pmc_ref.errors import OverlapError, PMCError
@@ -45,7 +54,7 @@ class Product:
             Cloud(c.mean[j], c.cov[j][:, j], c.radii, c.low[j], c.high[j])
             for c, j in zip((s._cloud for s in self.summaries), integrand.inverses, strict=True)
         ]
-        require_common_range(clouds)
+        require_common_range(clouds, self.names)
         if not (integrand.low < integrand.high).all():
             raise OverlapError(f"the factors' supports do not overlap. {OVERLAP_ADVICE}")
 
@@ -114,6 +123,8 @@ class Product:
         """
         values = self._evaluate(h)
         flat = values.reshape(len(values), -1).astype(float)
+        unit = unit_of(flat)
+        flat /= unit
         value, stderr = self._average(flat)
         pulls = self._weights[0][:, None] * (flat - value)
         scale = np.abs(pulls).sum(axis=0) + 1e-300
@@ -127,13 +138,14 @@ class Product:
         # draws, it may be wrong by their whole size. Up to two thirds are left to the rival.
         unseen = np.maximum(3 * np.abs(pulls[self._beyond].sum(axis=0)) - scale, 0)
         stderr = np.hypot(stderr, unseen)
-        if values.dtype == bool:  # an event that no point met may only be rare
-            stderr[np.ptp(flat, axis=0) == 0] = 1 / len(flat)
+        # An event that no point met may only be rare.
+        unmet = np.ptp(flat, axis=0) == 0 if values.dtype == bool else ~flat.any(axis=0)
+        stderr[unmet] = 1 / len(flat)
         spread = (pulls * (flat - value)).sum(axis=0)
         sizes = spread[stderr > 0] / stderr[stderr > 0] ** 2
         effective = float(sizes[sizes > 1e-9].min()) if (sizes > 1e-9).any() else None
         shape = values.shape[1:]
-        result = self._result(value.reshape(shape)[()], stderr.reshape(shape)[()])
+        result = self._result(*((x * unit).reshape(shape)[()] for x in (value, stderr)))
         extrapolated = self.extrapolated or bool(unseen.any())
         return replace(result, effective_draws=effective, extrapolated=extrapolated)
 

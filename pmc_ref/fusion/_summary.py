@@ -11,6 +11,7 @@ from pmc_ref import _mixing
 from pmc_ref._checks import Array, check_rng
 from pmc_ref._draws import Columns, Draws, as_draws
 from pmc_ref._overlap import Cloud, describe
+from pmc_ref._repeats import gather_copies, moves
 from pmc_ref.errors import MixingError, PMCError
 from pmc_ref.fusion import _storage
 from pmc_ref.fusion._blocks import Blocks, run_length
@@ -174,6 +175,7 @@ def fit_summary(draws: Draws, bounds: Any, rng: np.random.Generator, name: str) 
     bounds = as_bounds(bounds, draws, name)
     cloud = describe(draws, name)
     _require_continuous(draws, name)
+    draws = gather_copies(draws, rng)
     times = _autocorrelation_times(draws, name)
     effective = n / float(times.mean())
     edges, x = fit_edges(draws.points, bounds, effective)
@@ -262,10 +264,9 @@ def _blur(cloud: Cloud) -> Cloud:
 
 def _require_continuous(draws: Draws, name: str) -> None:
     for j, column in enumerate(draws.points.T):
-        moves = column[np.r_[True, column[1:] != column[:-1]]]  # a rejection is no new visit
-        values, counts = np.unique(moves, return_counts=True)
+        values, counts = np.unique(moves(column), return_counts=True)
         whole = (values == np.round(values)).all() and np.ptp(values) < 200
-        if whole or counts.max() > 10 + 0.03 * len(moves):
+        if whole or counts.max() > 10 + 0.03 * counts.sum():
             raise PMCError(
                 f"{name} is discrete in {draws.column(j)}, where it keeps returning to "
                 f"{values[counts.argmax()]:g}; fusion fits a density, so use product.estimate, "

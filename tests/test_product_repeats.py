@@ -1,0 +1,94 @@
+"""Draws that repeat, factors that only nearly meet, and responses that are rare or extreme."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from pmc_ref import OverlapError, PMCError, fusion, product
+from tests.tolerance import covers
+
+both = pytest.mark.parametrize(
+    "estimate", [product.estimate, fusion.estimate], ids=["pmc", "fusion"]
+)
+
+
+@pytest.mark.parametrize("p", [2, 5, 10])
+def test_a_chain_that_sticks_counts_each_stay_once(p, rng):
+    for _ in range(3):
+        stays = rng.geometric(0.1, size=1000)
+        factors = [rng.normal(mean, 1, size=(1000, p)).repeat(stays, axis=0) for mean in (0, 0.4)]
+        result = product.estimate(factors, rng=rng)
+        assert covers(result, 0.2)
+        assert not covers(result, 1.2)
+
+
+@both
+def test_resampled_draws_are_worth_no_more_than_their_originals(estimate, rng):
+    factors = [rng.choice(rng.normal(mean, 1, size=400), size=20_000) for mean in (0, 1)]
+    result = estimate(factors, rng=rng)
+    assert covers(result, 0.5)
+    assert result.effective_draws < 4 * 400
+
+
+@both
+def test_rounded_draws_are_not_taken_for_copies(estimate, rng):
+    factors = [rng.normal(mean, 1, size=20_000).round(2) for mean in (0, 1)]
+    result = estimate(factors, rng=rng)
+    assert covers(result, 0.5)
+    assert result.effective_draws > 4000
+
+
+def test_lattice_values_tie_whatever_their_rounding(rng):
+    a, b = rng.poisson(3, size=10_000), rng.poisson(6, size=10_000)
+    counts = np.arange(60)
+    mass = stats.poisson.pmf(counts, 3) * stats.poisson.pmf(counts, 6)
+    for first in (0.1 * a, (a / 10).astype(np.float32)):
+        result = product.estimate([first, b / 10], rng=rng)
+        assert covers(result, np.average(counts, weights=mass) / 10)
+        assert not covers(result, 0.5)
+
+
+def test_a_narrow_gap_between_the_factors_is_refused(rng):
+    def side(sign):
+        return np.column_stack([sign * (0.05 + rng.exponential(size=5000)), rng.normal(size=5000)])
+
+    for rotation in (np.eye(2), [[1, 1], [-1, 1]]):
+        for _ in range(3):
+            with pytest.raises(OverlapError):
+                product.estimate([side(1) @ rotation, side(-1) @ rotation], rng=rng)
+
+
+def test_interleaved_lattices_are_refused(rng):
+    with pytest.raises(OverlapError):
+        product.estimate([2 * rng.poisson(3, size=5000) + odd for odd in (0, 1)], rng=rng)
+
+
+def test_a_fit_that_misses_a_rare_event_is_not_trusted(rng):
+    for _ in range(10):
+        samples = rng.normal(size=(1000, 4, 5))
+        result = product.estimate(samples, lambda x: x < stats.norm.ppf(0.01) / 2, rng=rng)
+        assert covers(result, 0.01)
+        assert not covers(result, 0.05)
+
+
+def test_few_draws_give_tail_quantiles_wide_error_bars(rng):
+    result = product.quantiles(rng.normal(size=(150, 4, 3)), rng=rng)
+    assert covers(result, stats.norm.ppf([[0.025], [0.5], [0.975]]) / 2)
+
+
+@both
+@pytest.mark.parametrize("scale", [2.0**-700, 2.0**700], ids=["tiny", "huge"])
+def test_the_size_of_h_does_not_matter(estimate, scale, rng):
+    samples = rng.normal(size=(2000, 2, 1))
+    plain, scaled = (
+        estimate(samples, lambda x, s=s: s * np.exp(x), rng=np.random.default_rng(0))
+        for s in (1, scale)
+    )
+    assert_allclose([scaled.value, scaled.stderr], scale * np.array([plain.value, plain.stderr]))
+
+
+def test_an_h_that_spans_hundreds_of_orders_is_refused(rng):
+    sizes = iter([1e-200, 1e-100])  # as when later tuples find a peak that the first ones missed
+    with pytest.raises(PMCError, match="orders of magnitude"):
+        product.estimate(rng.normal(size=(2000, 2, 1)), lambda x: next(sizes, 1) * x, rng=rng)
