@@ -195,6 +195,10 @@ def own_problems():
     def gaussian_chains(rng):
         return [autoregression(rng, (4, 2500, 3), 0.9) for _ in range(4)]
 
+    def sticky_chains(rng):  # each draw is kept about ten times, as after rejections
+        moves = rng.random((2, SIZE)) < 0.1
+        return [rng.normal(size=(SIZE, 5))[np.cumsum(moved)] for moved in moves]
+
     def one_seed(rng):
         return [rng.normal(size=(SIZE, 4))] * 3
 
@@ -215,6 +219,7 @@ def own_problems():
         plane("blobs_2d", [TwoBlobs(0.7, [-1, -1], [2, 1]), TwoBlobs(0.4, [-1, 0], [1, 2])], 7),
         spherical_t("heavy_3d", 3, 6),
         gaussians("chains_gaussian_3d", 4, 3, noise=gaussian_chains),
+        gaussians("chains_sticky_5d", 2, 5, noise=sticky_chains),
         gaussians("shared_seed_4d", 3, 4, noise=one_seed),
         gaussians("gaussian_20d", 3, 20),
         log_gammas("nearly_gaussian_1d", 2, 1, 200),

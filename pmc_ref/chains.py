@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pmc_ref import _mixing
-from pmc_ref._checks import Array, PointFunction, evaluate_h, show
+from pmc_ref._checks import Array, PointFunction, evaluate_h, show, unit_of
 from pmc_ref._draws import Draws
 from pmc_ref.errors import MixingError
 from pmc_ref.results import Estimate
@@ -121,8 +121,9 @@ def average(
     means, errors, sizes = np.empty((3, values[0].size))
     for j, column in enumerate(values.reshape(len(values), -1).T):
         x = np.array(column, dtype=float).reshape(draws.shape[:2])
-        means[j], sizes[j] = x.mean(), effective_size(x)
-        errors[j] = _mixing.standard_error(x, sizes[j])
+        x /= (unit := unit_of(x.ravel()))
+        means[j], sizes[j] = unit * x.mean(), effective_size(x)
+        errors[j] = unit * _mixing.standard_error(x, sizes[j])
         if np.ptp(x) > 0 and (reason := _mixing.why_no_error_bar(x, sizes[j])):
             entry = show(np.unravel_index(j, shape)) if shape else ""
             raise MixingError(f"{'h(x)' if h else 'x'}{entry} {reason}")
