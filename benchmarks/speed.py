@@ -53,18 +53,24 @@ def report_times(job, peer_name, times, goal):
 
 def metropolis_rows(rng, timed):
     for problem in speed_samplers.problems(rng):
-        ours, draws = speed_samplers.time_ours(problem, rng, timed)
-        peers = []
-        if problem.goal:
-            rate, move = speed_samplers.time_emcee(problem, rng, timed)
+        # Taking turns spreads the machine's slow spells over both sides.
+        rates, rivals, peers = [], [], []
+        for _ in range(5 if problem.goal else 1):
+            rate, draws = speed_samplers.time_ours(problem, rng, timed)
+            rates.append(rate)
+            if problem.goal:
+                rivals.append(speed_samplers.time_emcee(problem, rng, timed))
+        ours = np.median(rates)
+        if rivals:
+            rate, move = sorted(rivals)[len(rivals) // 2]
             peers.append((f"emcee, {move}", rate, problem.goal))
         cold, warm = speed_samplers.time_blackjax(problem, draws, rng, timed)
         kernel = "BlackJAX HMC" if problem.use_gradient else "BlackJAX walk"
         peers.append((kernel, cold, 2 if problem.goal else None))
         peers.append((f"{kernel}, compiled", warm, None))
         for name, rate, goal in peers:
-            rates = f"{ours:,.0f} ESS/s", name, f"{rate:,.0f} ESS/s"
-            report(f"metropolis {problem.name}", *rates, ours / rate, goal)
+            cells = f"{ours:,.0f} ESS/s", name, f"{rate:,.0f} ESS/s"
+            report(f"metropolis {problem.name}", *cells, ours / rate, goal)
 
 
 def rejection_rows(rng, timed):

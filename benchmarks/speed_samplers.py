@@ -99,16 +99,14 @@ def lengthen(size, done):
 
 
 def time_ours(problem, rng, timed):
-    """Return the median rate of five finished jobs, or one slow one, and the draws of the last."""
-    size, rates = 400, []
-    while len(rates) < (5 if problem.goal else 1):
-        density = partial(problem.log_density, np)
+    """Find the length that just finishes the job. Return that run's rate and draws."""
+    size, density = 400, partial(problem.log_density, np)
+    while True:
         seconds, chains = timed(metropolis.sample, density, problem.start, size, rng=rng)
         ess, done = progress(chains)
         if 1 <= done < (1.3 if problem.goal else 2):
-            rates.append(ess / seconds)
+            return ess / seconds, chains.draws
         size = lengthen(size, done / 1.05)
-    return np.median(rates), chains.draws
 
 
 def time_emcee(problem, rng, timed):

@@ -57,8 +57,6 @@ class Estimator:
         self.width = self.grid.finest_width()
         if not trusting:
             require_common_range(self.clouds, self.names)
-        if self.width and not self.grid.surrounds_zero(self.width):
-            self.width = None
         #: Why global fits cannot be used, if they cannot.
         self.objection = self._objection(trusting)
         if self.objection and self.width is None:
@@ -101,7 +99,7 @@ class Estimator:
         if self.width is None:
             return ()
         gap = min(2 * max(self.times) - 1, max(self.sizes) // (2 * len(self.sizes) ** 2))
-        return self.grid.pairings(self.width, count, gap=round(gap), size=max(self.sizes))
+        return self.grid.pairings(self.width, count, round(gap))
 
     def estimate(
         self, h: PointFunction | None, reader: Reader | None = None, *, linear: bool = False

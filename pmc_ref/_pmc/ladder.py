@@ -66,7 +66,7 @@ def fit_rungs(
 ) -> Fits | None:
     """Fit every rung to each batch of tuples, and average over the batches, if there are any.
 
-    `read` gives a batch's responses ``(n, q)`` and its terms in D ``(5, n)``.
+    `read` gives a batch's responses ``(q, n)`` and its terms in D ``(5, n)``.
     """
     totals: list[Array] = []
     rates: list[float] = []
@@ -74,8 +74,7 @@ def fit_rungs(
     for pairing in pairings:
         parts = -(-pairing.shape[1] // batch)
         for rows in (pairing[:, start::parts] for start in range(parts)):
-            responses, terms = read(rows)
-            y = np.ascontiguousarray(responses.T)
+            y, terms = read(rows)
             rates = rates or [_kernel_rate(terms[1], rung.keep) for rung in rungs]
             fits = [
                 _fit(terms[: rung.terms], y, _kernel(terms[1], rate))

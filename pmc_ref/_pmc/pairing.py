@@ -54,6 +54,17 @@ class Cells:
             return np.inf
         return float((1 / self.visits).sum(axis=0) @ self.shares)
 
+    def sample(self, size: int, rng: np.random.Generator) -> Rows:
+        """Give each cell its share of `size` tuples, and go round its members in turn."""
+        ends = np.floor(size * np.cumsum(self.shares) + rng.random()).astype(np.intp)
+        cell = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
+        turn = np.arange(len(cell))
+        rows = np.empty((len(self.members), len(cell)), dtype=np.intp)
+        for k, counts in enumerate(self.counts):
+            place = (turn + rng.integers(counts)[cell]) % counts[cell]
+            rows[k] = self.members[k][self.starts[k][cell] + place]
+        return rows
+
 
 class Grid:
     """Finds the tuples near D = 0 without searching: those whose K points share a cell.
@@ -119,31 +130,21 @@ class Grid:
         dim = len(self.hash)
         if not dim:
             return 0.0 if self.cells(0.0, np.zeros(0)).sparsity < np.inf else None
-        width, found = WIDEST_CELL, None
+        width, found, finest = WIDEST_CELL, 0.0, None
         for _ in range(30):
-            slack = np.clip(3 * width, 0.1, 1.2) / self.cells(width, self.rng.random(dim)).sparsity
+            cells = self.cells(width, self.rng.random(dim))
+            slack = np.clip(3 * width, 0.1, 1.2) / cells.sparsity
             if slack < 1:
-                return found and np.sqrt(found * width)
-            found = width
+                found = np.sqrt(found * width)
+                break
+            found, finest = width, cells
             if slack < 1.5 or width < 1e-9:
                 break
             width /= max(slack ** (0.7 / (dim + (width > 1 / 30))), 1.1)
-        return found
+        return found if finest and self._surround_zero(finest) else None
 
-    def surrounds_zero(self, width: float) -> bool:
-        """Tell whether D = 0 lies among the cells' tuples, and not beyond a gap that they span."""
-        if not (pairings := list(self.pairings(width, 2, gap=0, size=1000))):
-            return False
-        rows = np.hstack(pairings)
-        z = np.array([x[row][:, self.free].T for x, row in zip(self.points, rows, strict=True)])
-        for e in z - z.mean(axis=0):
-            centre = e.mean(axis=1)
-            if centre @ pseudo_inverse(np.atleast_2d(np.cov(e))) @ centre > FURTHEST_ZERO**2:
-                return False
-        return True
-
-    def pairings(self, width: float, count: int, *, gap: float, size: int) -> Iterator[Rows]:
-        """Yield about `size` of the tuples that share a cell, for each of `count` shifts.
+    def pairings(self, width: float, count: int, gap: float) -> Iterator[Rows]:
+        """Yield a sample of the tuples that share a cell, for each of `count` shifts.
 
         Tuples with two row numbers less than `gap` apart are left out: under a shared seed such
         draws are near each other for another reason.
@@ -154,18 +155,21 @@ class Grid:
             cells = self.cells(width, shift)
             if not cells.shares.size:
                 continue
-            # Give each cell its share of the tuples, and go round its members in turn.
-            ends = np.floor(size * np.cumsum(cells.shares) + self.rng.random()).astype(np.intp)
-            cell = np.repeat(np.arange(len(ends)), np.diff(ends, prepend=0))
-            turn = np.arange(len(cell))
-            rows = np.empty((len(self.orders), len(cell)), dtype=np.intp)
-            for k, counts in enumerate(cells.counts):
-                place = (turn + self.rng.integers(counts)[cell]) % counts[cell]
-                rows[k] = cells.members[k][cells.starts[k][cell] + place]
+            rows = cells.sample(max(map(len, self.orders)), self.rng)
             ordered = np.sort(rows, axis=0) if len(rows) > 2 else rows
             apart = (np.abs(np.diff(ordered, axis=0)) >= gap).all(axis=0)
             if apart.sum() >= FEWEST_DRAWS:
                 yield rows.compress(apart, axis=1)
+
+    def _surround_zero(self, cells: Cells) -> bool:
+        """Tell whether D = 0 lies among the cells' tuples, and not beyond a gap that they span."""
+        rows = cells.sample(1000, self.rng)
+        z = np.array([x[row][:, self.free].T for x, row in zip(self.points, rows, strict=True)])
+        for e in z - z.mean(axis=0):
+            centre = e.mean(axis=1)
+            if centre @ pseudo_inverse(np.atleast_2d(np.cov(e))) @ centre > FURTHEST_ZERO**2:
+                return False
+        return True
 
 
 def _stays(x: Array, time: float) -> Rows | None:

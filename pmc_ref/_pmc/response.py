@@ -35,19 +35,19 @@ class Response:
         self._has_yardstick = self.events.any()
 
     def __call__(self, consensus: Array, tuples: Array) -> Array:
-        """Return the responses in `units`. Events get one more, a coordinate, as a yardstick."""
-        y = responses(self.h, consensus, tuples)
-        if not self.is_boolean:
-            self.events[self.events] = np.isin(y[:, self.events], (0, 1)).all(axis=0)
+        """Return the responses in `units`, as ``(q, n)``. Events add a coordinate, as yardstick."""
+        y = responses(self.h, consensus, tuples).T.copy()
+        if not self.is_boolean and self.events.any():
+            self.events[self.events] = np.isin(y[self.events], (0, 1)).all(axis=1)
         if not self.units.size:
-            self.units = unit_of(y)
-        elif (np.abs(y) * 1e-70 > self.units).any():
+            self.units = unit_of(y.T)
+        if (np.abs(y).max(axis=1) * 1e-70 > self.units).any():
             raise PMCError(
                 "the values of h span so many orders of magnitude that its mean rests on a few "
                 "extreme points; estimate a probability, a quantile or a logarithm instead"
             )
-        y = y / self.units
-        return np.column_stack([y, consensus[:, 0]]) if self._has_yardstick else y
+        y /= self.units[:, np.newaxis]
+        return np.vstack([y, consensus[:, 0]]) if self._has_yardstick else y
 
     def allow_for_rarity(self, cov: Array, spreads: Array) -> tuple[Array, Array]:
         """Raise the noise of fits that happened to meet few events, and drop the yardstick.
