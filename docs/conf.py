@@ -16,6 +16,7 @@ extensions = ["sphinx.ext.autodoc", "sphinx.ext.viewcode", "numpydoc", "sphinx_g
 exclude_patterns = ["_build", "tour"]
 default_role = "py:obj"
 
+smartquotes_action = "qe"  # dashes stay, for options such as --help
 html_theme = "furo"
 html_title = f"pmc_ref {release}"
 html_static_path = ["_static"]
