@@ -9,8 +9,7 @@ from pmc_ref import _mixing
 from pmc_ref._checks import Array
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._statistics import FEW, Statistics
-from pmc_ref.validate._subject import PILOT, Layout
-from pmc_ref.validate._trial import Exact, affordable
+from pmc_ref.validate._subject import PILOT, Exact, Layout, affordable
 
 
 class Average(NamedTuple):
@@ -46,9 +45,18 @@ def _thinned(chains: Array) -> Array:
 
 
 def compare_chains(
-    layout: Layout, chains: Array, pilot: Array, exact: Exact, trusted: Array | None, judge: Judge
+    layout: Layout,
+    chains: Array,
+    pilot: Array,
+    exact: Exact,
+    trusted: Array | None,
+    judge: Judge,
+    share: float,
 ) -> Report:
-    """Compare chains with `trusted` ones or, if there are none, with `exact` draws."""
+    """Compare chains with `trusted` ones or, if there are none, with `exact` draws.
+
+    The comparison spends only `share` of the false-alarm rate.
+    """
     _, count, n = chains.shape
     scouted = None
     if layout.dim > FEW and count * n >= 1000 and n >= 16:
@@ -69,7 +77,7 @@ def compare_chains(
     error, slack = np.sqrt(variance), seen.slack + right.slack
     # Welch's degrees of freedom, and Bonferroni's split of alpha.
     freedom = variance**2 / (seen.variance**2 / seen.freedom + right.variance**2 / right.freedom)
-    margin = slack - special.stdtrit(freedom, judge.alpha * statistics.shares / 2) * error
+    margin = slack - special.stdtrit(freedom, share * judge.alpha * statistics.shares / 2) * error
     strength = (gap / margin) ** 2
     evidence = statistics.evidence(right.mean, gap, error, strength)
     if strength.max() >= 1:

@@ -39,7 +39,8 @@ def check_kernel(
     2. For each bounded statistic :math:`f`, and its mean :math:`\bar f` over new exact draws,
        :math:`Z = f(X') - \beta f(X) - (1 - \beta) \bar f` then has mean zero.
     3. Bet against that, and fail as soon as the wealth :math:`\prod_i (1 + \lambda Z_i)`,
-       averaged over statistics and stakes, reaches ``1 / alpha``.
+       averaged over statistics and stakes, reaches about ``1 / alpha``.
+    4. Spend the last 1% of `alpha` on a rank test, for states far beyond all exact draws.
 
     The false-alarm rate holds in finite samples. Invariance does not prove convergence.
 

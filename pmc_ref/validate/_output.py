@@ -8,14 +8,17 @@ import numpy as np
 
 from pmc_ref._checks import Array
 from pmc_ref._draws import Draws, as_draws
+from pmc_ref._repeats import gather_copies, moves
 from pmc_ref.errors import PMCError
 from pmc_ref.validate._batches import compare_chains, why_unmixed
 from pmc_ref.validate._betting import Bets
 from pmc_ref.validate._copies import why_copied
+from pmc_ref.validate._outliers import OUTLIER_SHARE, Outliers, chain_outliers
 from pmc_ref.validate._report import Evidence, Judge, Report
 from pmc_ref.validate._statistics import FEW, Statistics
 from pmc_ref.validate._subject import (
     PILOT,
+    Exact,
     Impossible,
     Layout,
     Points,
@@ -24,7 +27,7 @@ from pmc_ref.validate._subject import (
     dealer,
     own_stream,
 )
-from pmc_ref.validate._trial import Exact, Trial, references_each
+from pmc_ref.validate._trial import Trial, references_each
 
 #: The shares of alpha that go to the searches for copies and for serial dependence.
 _COPY_SHARE, _SERIAL_SHARE = 0.001, 0.05
@@ -55,8 +58,8 @@ def check_draws(
     autocorrelation (Geyer, 1992, "Practical Markov chain Monte Carlo", Statistical Science 7(4)),
     whose rate is asymptotic.
 
-    Points outside the support and copied chains fail. Chains that have not mixed, and too few
-    draws, are inconclusive.
+    Points outside the support, repeated far outliers and copied chains fail. Chains that have not
+    mixed, and too few draws, are inconclusive.
 
     Parameters
     ----------
@@ -126,10 +129,25 @@ def check_draws(
         trusted = points.measure(reference.points)
         if trusted.shape[1] < 20:
             return judge.report("inconclusive", "the reference has too few draws.", size)
+    source, available = (
+        (points.fresh, None) if trusted is None else (dealer(trusted), trusted.shape[1])
+    )
+
+    def unless_outliers(report: Report, outliers: Outliers) -> Report:
+        # A reference from chains may lack the tails, so it cannot show what is too far out.
+        applies = report.verdict != "fail" and (reference is None or independent_reference)
+        problem = outliers.why_wrong(source) if applies else None
+        return judge.impossible(problem, size) if problem else report
+
     if exact:
-        return _compare_independent(points.layout, quantities, points.fresh, trusted, judge, rng)
+        outliers = Outliers(points.layout, size, alpha, available)
+        outliers.add(quantities, quantities)
+        report = _compare_independent(points.layout, quantities, points.fresh, trusted, judge, rng)
+        return unless_outliers(report, outliers)
 
     def chains(flat: Array, of: Draws, is_independent: bool) -> Array:
+        if not is_independent and _many_recur(of):
+            flat = points.measure(gather_copies(of, rng).points)
         return flat.reshape(len(flat), 1 if is_independent else len(of.values), -1)
 
     quantities = chains(quantities, tested, independent)
@@ -142,7 +160,15 @@ def check_draws(
         pilot = points.fresh(PILOT)
     if problem := why_unmixed(points.layout, quantities, pilot):
         return judge.report("inconclusive", problem, size)
-    return compare_chains(points.layout, quantities, pilot, points.fresh, trusted, judge)
+    share = 1 - _COPY_SHARE - OUTLIER_SHARE
+    report = compare_chains(points.layout, quantities, pilot, points.fresh, trusted, judge, share)
+    return unless_outliers(report, chain_outliers(points.layout, quantities, alpha, available))
+
+
+def _many_recur(draws: Draws) -> bool:
+    """Tell whether many values come back, as in resampling. A few that do may be a real atom."""
+    visits = (np.unique(moves(column), return_counts=True)[1] for column in draws.values[0].T)
+    return any(np.count_nonzero(counts > 1) >= 30 for counts in visits)
 
 
 def _is_draws(target: Any) -> bool:
@@ -188,7 +214,7 @@ def _compare_independent(
         causes = "draws from a chain (leave out independent=True), or sorted or repeated ones"
         return replace(judge, causes=causes).fail(serial, size)
 
-    trial = Trial(statistics, (1 - _SERIAL_SHARE - _COPY_SHARE) * judge.alpha)
+    trial = Trial(statistics, (1 - _SERIAL_SHARE - _COPY_SHARE - OUTLIER_SHARE) * judge.alpha)
     groups = min(left, available)
     while remaining := groups - trial.bets.count:
         k, m = left // remaining, available // remaining

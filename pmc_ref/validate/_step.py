@@ -8,8 +8,8 @@ import numpy as np
 from pmc_ref._checks import Array, as_array, as_count, show
 from pmc_ref.errors import PMCError
 from pmc_ref.validate._report import Judge, Report
-from pmc_ref.validate._subject import Function, Impossible, Layout, as_points
-from pmc_ref.validate._trial import Exact, Run, affordable, run_chains
+from pmc_ref.validate._subject import Exact, Function, Impossible, Layout, affordable, as_points
+from pmc_ref.validate._trial import Run, run_chains
 
 CAUSES = (
     "a missing Hastings term or Jacobian, rejections that are not recorded, proposals redrawn or "

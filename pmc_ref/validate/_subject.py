@@ -12,6 +12,8 @@ from pmc_ref.errors import PMCError
 
 Function: TypeAlias = Callable[..., Any]
 UserStatistics: TypeAlias = Mapping[str, Function] | Sequence[Function] | Function | None
+#: Gives the quantities ``(quantities, n)`` of n fresh exact draws.
+Exact: TypeAlias = Callable[[int], Array]
 
 #: The exact draws that shape the statistics. They are never part of a test.
 PILOT = 8192
@@ -44,6 +46,11 @@ class Layout:
                 f"a check can watch {MOST_QUANTITIES:,} quantities, and these coordinates and "
                 f"statistics make {len(self.names):,}; test the sampler on a smaller problem"
             )
+
+
+def affordable(layout: Layout) -> int:
+    """Return how many states can be measured in a fraction of a second."""
+    return max(1_800_000 // (len(layout.names) + layout.baggage + 6), PILOT)
 
 
 def own_stream(rng: np.random.Generator) -> np.random.Generator:

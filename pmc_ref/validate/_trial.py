@@ -18,19 +18,13 @@ import numpy as np
 
 from pmc_ref._checks import Array
 from pmc_ref.validate._betting import Bets
+from pmc_ref.validate._outliers import OUTLIER_SHARE, Outliers
 from pmc_ref.validate._report import Evidence, Judge, Report
 from pmc_ref.validate._statistics import FEW, Single, Statistics
-from pmc_ref.validate._subject import PILOT, Impossible, Layout
+from pmc_ref.validate._subject import PILOT, Exact, Impossible, Layout, affordable
 
-#: Gives the quantities ``(quantities, n)`` of n fresh exact draws.
-Exact: TypeAlias = Callable[[int], Array]
 #: Runs n new chains for some steps, and gives the quantities at their starts and at their ends.
 Run: TypeAlias = Callable[[int, int], tuple[Array, Array]]
-
-
-def affordable(layout: Layout) -> int:
-    """Return how many states can be measured in a fraction of a second."""
-    return max(1_800_000 // (len(layout.names) + layout.baggage + 6), PILOT)
 
 
 def references_each(layout: Layout, planned: float) -> int:
@@ -110,10 +104,11 @@ def run_chains(
     length, stages = 1, count()
     scouted: list[Array] = []
     moved = np.zeros(len(layout.names), dtype=bool)
+    outliers = Outliers(layout, budget, judge.alpha)  # a chain takes at least one step
     for limit, share in rounds:
         earlier = (np.hstack(scouted[::2]), np.hstack(scouted[1::2])) if scouted else None
         statistics = Statistics(layout, pilot, earlier)
-        trial = Trial(statistics, share * judge.alpha)
+        trial = Trial(statistics, share * (1 - OUTLIER_SHARE) * judge.alpha)
         memory = np.full(len(statistics.names), 0.5)  # the slope of the end on the start
         while spent < limit:
             # Varying a longer length keeps a periodic kernel from looking still.
@@ -131,6 +126,7 @@ def run_chains(
             if trial.bets.won:
                 return trial.conclude(judge, spent)
 
+            outliers.add(ends, ends)
             moved |= (starts != ends).any(axis=1)
             if limit < budget and done < affordable(layout):
                 scouted += [starts, ends]
@@ -139,6 +135,8 @@ def run_chains(
             wanted = int(np.clip(length * _stretch(memory[statistics.core]), shortest, lengths[1]))
             memory, length = memory ** (wanted / length), wanted
 
+    if problem := outliers.why_wrong(exact):
+        return judge.impossible(problem, spent)
     varies = np.isin(np.arange(layout.core), statistics.quantities[statistics.core])
     still = np.flatnonzero(varies & ~moved[: layout.core])
     if still.size and trial.bets.count >= 100:
