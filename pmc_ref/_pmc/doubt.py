@@ -28,7 +28,7 @@ def doubt(
     r - 1 is the squared distance from its mean, per column. A skew too slight to detect can
     still matter, so the doubt never falls below the noise of this judgement.
     """
-    terms, noises, edginess = [], [], 1.0
+    terms, noises, columns, edginess = [], [], [], 1.0
     for x, cloud, time in zip(points, clouds, times, strict=True):
         n, p = x.shape
         unit = linalg.solve_triangular(np.linalg.cholesky(cloud.cov), np.eye(p), lower=True)
@@ -47,8 +47,28 @@ def doubt(
         r = 1 + np.mean((unit @ (centre - cloud.mean)) ** 2)
         reach = np.array([r**2 / 4, r**3 / 36])
         terms.append(reach * (seen - by_chance))
+        column_term, column_edginess = _each_column(
+            (x - cloud.mean) / np.diag(cloud.cov) ** 0.5, time
+        )
+        columns.append(column_term)
+        edginess = max(edginess, column_edginess)
         noises.append(2 * (reach * by_chance) ** 2 / [p, 1])
     square, noise = np.sum(terms) / len(points), np.sqrt(np.sum(noises)) / len(points)
     # Each term is about chi-squared, so its tail is long: 20 standard deviations is 1 in 10^7.
     proven = (np.sum(terms, axis=0) > 20 * np.sqrt(np.sum(noises, axis=0))).any()
-    return Doubt(0.6 * float(max(square, noise)) ** 0.5, min(edginess, 2), bool(proven))
+    # Each further factor takes such a column's product further from a Gaussian's.
+    worst = (len(points) - 1) * np.mean(columns, axis=0).max()
+    size = 0.6 * float(max(square, noise, worst)) ** 0.5
+    return Doubt(size, min(edginess, 2), bool(proven or worst > 0.01))
+
+
+def _each_column(u: Array, time: float) -> tuple[Array, float]:
+    """Find columns that are plainly flat or lopsided, which averages over directions would hide.
+
+    Return the squared doubt of each standardised column in `u`, and the largest edginess.
+    """
+    error, squares = np.sqrt(time / len(u)), u**2
+    skew = np.abs(np.einsum("np,np->p", squares, u)) / len(u) - 0.5 - 10 * error
+    fourth = np.einsum("np,np->p", squares, squares) / len(u) * (1 + 6.5 * error)
+    lopsided = skew.clip(0) ** 2 / (1 + skew**2 / 2)
+    return np.asarray(lopsided + (1 - 3 / fourth.clip(1.5, 3)) ** 2) / 4, 3 / fourth.min()

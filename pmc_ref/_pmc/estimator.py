@@ -12,8 +12,9 @@ from pmc_ref._overlap import describe, overlap, require_common_range, require_ov
 from pmc_ref._pmc import ladder
 from pmc_ref._pmc.choice import choose
 from pmc_ref._pmc.doubt import doubt
-from pmc_ref._pmc.geometry import discrete_columns, geometry
+from pmc_ref._pmc.geometry import geometry
 from pmc_ref._pmc.holes import require_no_hole
+from pmc_ref._pmc.lattices import discrete_columns
 from pmc_ref._pmc.pairing import Grid, Rows, random_pairings
 from pmc_ref._pmc.response import Response
 from pmc_ref._pmc.variance import Blocks, autocorrelation_time
@@ -156,7 +157,8 @@ class Estimator:
                 "the factors are too far from Gaussian for how little they overlap: few tuples are "
                 "near D = 0, and a lack of fit of "
                 f"{(choice.bias[poor] / spread[poor]).max():.2f} standard deviations of h could "
-                "remain. More draws, fewer columns, or shards that are split at random would help",
+                "remain. Try fusion.estimate, which models the factors; or more draws, fewer "
+                "columns, or shards that are split at random",
                 range(factors),
             )
         value, stderr, spread = response.units * [choice.value, choice.stderr, spread]

@@ -15,8 +15,8 @@ from pmc_ref._checks import Array
 from pmc_ref._draws import Draws
 from pmc_ref._factors import moments
 from pmc_ref._overlap import Cloud
+from pmc_ref._pmc.lattices import lattice
 from pmc_ref._pmc.parts import inverse, precision_weights, pseudo_inverse
-from pmc_ref._repeats import moves, on_lattice
 from pmc_ref.errors import PMCError
 
 #: A lattice whose step is below this many of the product's standard deviations counts as a line.
@@ -34,7 +34,9 @@ class Geometry:
     offsets: Array  # (K, p): each factor's mean less the centre
     bends: Array  # (K, p, p): see `_bends`
     lattices: dict[int, Array]  # the values of each discrete column
-    exact: list[int]  # the columns whose lattice is so coarse that only exact ties will do
+    exact: list[
+        int
+    ]  # the columns whose lattice is so coarse, or spiked, that only exact ties will do
 
     def read(self, tuples: Array) -> tuple[Array, Array]:
         """Return C, ``(n, p)``, and five terms in D, ``(5, n)``, of tuples ``(K, n, p)``.
@@ -61,17 +63,19 @@ class Geometry:
         return consensus, np.array(terms)
 
 
-def geometry(factors: Sequence[Draws], clouds: Sequence[Cloud], discrete: list[int]) -> Geometry:
+def geometry(
+    factors: Sequence[Draws], clouds: Sequence[Cloud], discrete: dict[int, bool]
+) -> Geometry:
     """Work out the default consensus and terms for these factors."""
     precisions = np.array([inverse(cloud.cov) for cloud in clouds])
     means = np.array([cloud.mean for cloud in clouds])
     cov = inverse(precisions.sum(axis=0))
     centre = means[0] + cov @ np.einsum("kij,kj->i", precisions, means - means[0])
-    lattices = {j: _lattice(factors, j, cov[j, j] ** 0.5) for j in discrete}
+    lattices = {j: lattice(factors, j, cov[j, j] ** 0.5) for j in discrete}
     exact = [
         j
         for j, values in lattices.items()
-        if np.median(np.diff(values)) > FINE_STEP * cov[j, j] ** 0.5
+        if discrete[j] or np.median(np.diff(values)) > FINE_STEP * cov[j, j] ** 0.5
     ]
     return Geometry(
         centre,
@@ -116,26 +120,6 @@ def _bends(covs: Sequence[Array], shared: Array, offsets: Array) -> Array:
             bends[k] = inverses[k] @ wanted @ inverses[k]
             total += bends[k]
     return bends
-
-
-def discrete_columns(factors: Sequence[Draws]) -> list[int]:
-    """Return the columns whose values keep coming back, other than as copies of one draw."""
-    found = []
-    for j in range(factors[0].points.shape[1]):
-        a, b = (moves(factor.points[:20_000, j]) for factor in factors[:2])
-        if len(np.unique(a)) <= 0.9 * len(a) and (
-            np.isin(a, b).any() or (on_lattice(a) and on_lattice(b))
-        ):
-            found.append(j)
-    return found
-
-
-def _lattice(factors: Sequence[Draws], j: int, sd: float) -> Array:
-    """Return column `j`'s sorted values. Of those that differ only by rounding, keep the least."""
-    values = np.unique(np.concatenate([factor.points[:, j] for factor in factors]))
-    distinct = np.r_[True, np.diff(values) > 1e-3 * sd]
-    is_rounding = (values - values[distinct][np.cumsum(distinct) - 1] < 1e-3 * sd).all()
-    return values[distinct] if is_rounding else values
 
 
 def _times(rows: Array, matrices: Array) -> Array:

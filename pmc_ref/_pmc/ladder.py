@@ -41,9 +41,10 @@ def local_rungs(width: float) -> list[Rung]:
     """Return the fits on cells of this width. At a support's edge their bias grows with it."""
     if width == 0:
         return [TIES]
+    # Cells wider than the product hide its shape from a quadratic too.
     return [
-        Rung("local constant", 0, blur=0.25 * width**0.75),
-        Rung("local quadratic", 5, blur=0.1 * width**0.75),
+        Rung("local constant", 0, blur=0.25 * max(width**0.75, width**1.5)),
+        Rung("local quadratic", 5, blur=0.1 * max(width**0.75, width**2.5)),
     ]
 
 

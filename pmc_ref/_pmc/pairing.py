@@ -82,8 +82,8 @@ class Grid:
     ) -> None:
         free = [j for j in range(len(shape.centre)) if j not in shape.exact]
         root = np.linalg.cholesky((shape.root @ shape.root.T)[np.ix_(free, free)])
-        unit = linalg.solve_triangular(root, np.eye(len(free)), lower=True) if free else root
-        self.points, self.free, self.rng = points, free, rng
+        self.unit = linalg.solve_triangular(root, np.eye(len(free)), lower=True) if free else root
+        self.points, self.free, self.centre, self.rng = points, free, shape.centre[free], rng
         self.orders = [rng.permutation(len(x)) for x in points]
         self.room = 1 << max(map(len, points)).bit_length()
         self.whitened, self.labels = [], []
@@ -92,10 +92,13 @@ class Grid:
         self.hash = rng.integers(2**62, size=len(free)) * 2 + 1
         hashes = {j: rng.integers(2**62, size=len(shape.lattices[j])) for j in shape.exact}
         for x, order in zip(points, self.orders, strict=True):
-            self.whitened.append(unit @ (x[order][:, free] - shape.centre[free]).T)
+            self.whitened.append(self._whiten(x[order]))
             places = {j: shape.lattices[j].searchsorted(x[order, j], "right") - 1 for j in hashes}
             names = (hashes[j][places[j]] for j in hashes)
             self.labels.append(sum(names, np.zeros(1, dtype=np.int64)))
+
+    def _whiten(self, x: Array) -> Array:
+        return np.asarray(self.unit @ (x[:, self.free] - self.centre).T)
 
     def cells(self, width: float, shift: Array) -> Cells:
         """Sort the draws into cubes of side `width`, whose corner is moved by `shift` sides."""
@@ -125,23 +128,38 @@ class Grid:
     def finest_width(self) -> float | None:
         """Return the least width at which cells are still well filled, or None if it is not local.
 
-        Wide cells have bias, so they are allowed to be sparser than narrow ones.
+        Long tails inflate the factors' covariances, and with them the unit of width. So the unit
+        shrinks until it is about the spread of the cells' own tuples.
         """
-        dim = len(self.hash)
-        if not dim:
+        if not self.free:
             return 0.0 if self.cells(0.0, np.zeros(0)).sparsity < np.inf else None
+        for _ in range(12):
+            width, cells = self._search()
+            if cells is None:
+                break
+            rows = cells.sample(1000, self.rng)
+            z = np.array([self._whiten(x[row]) for x, row in zip(self.points, rows, strict=True)])
+            variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(np.hstack(list(z)))))
+            if variances[0] > 0.4 or width < 1e-6:
+                return width if _surround_zero(z) else None
+            stretch = (axes / np.sqrt(variances.clip(1e-6, 1))).T
+            self.unit, self.whitened = stretch @ self.unit, [stretch @ w for w in self.whitened]
+        return None
+
+    def _search(self) -> tuple[float, Cells | None]:
+        """Shrink the cells. Wide ones have bias, so they may be sparser than narrow ones."""
+        dim = len(self.free)
         width, found, finest = WIDEST_CELL, 0.0, None
         for _ in range(30):
             cells = self.cells(width, self.rng.random(dim))
             slack = np.clip(3 * width, 0.1, 1.2) / cells.sparsity
             if slack < 1:
-                found = np.sqrt(found * width)
-                break
+                return np.sqrt(found * width), finest
             found, finest = width, cells
             if slack < 1.5 or width < 1e-9:
                 break
             width /= max(slack ** (0.7 / (dim + (width > 1 / 30))), 1.1)
-        return found if finest and self._surround_zero(finest) else None
+        return found, finest
 
     def pairings(self, width: float, count: int, gap: float) -> Iterator[Rows]:
         """Yield a sample of the tuples that share a cell, for each of `count` shifts.
@@ -161,15 +179,14 @@ class Grid:
             if apart.sum() >= FEWEST_DRAWS:
                 yield rows.compress(apart, axis=1)
 
-    def _surround_zero(self, cells: Cells) -> bool:
-        """Tell whether D = 0 lies among the cells' tuples, and not beyond a gap that they span."""
-        rows = cells.sample(1000, self.rng)
-        z = np.array([x[row][:, self.free].T for x, row in zip(self.points, rows, strict=True)])
-        for e in z - z.mean(axis=0):
-            centre = e.mean(axis=1)
-            if centre @ pseudo_inverse(np.atleast_2d(np.cov(e))) @ centre > FURTHEST_ZERO**2:
-                return False
-        return True
+
+def _surround_zero(tuples: Array) -> bool:
+    """Tell whether D = 0 lies among `tuples` ``(K, p, n)``, and not in a gap that cells span."""
+    for e in tuples - tuples.mean(axis=0):
+        centre = e.mean(axis=1)
+        if centre @ pseudo_inverse(np.atleast_2d(np.cov(e))) @ centre > FURTHEST_ZERO**2:
+            return False
+    return True
 
 
 def _stays(x: Array, time: float) -> Rows | None:

@@ -81,8 +81,8 @@ class _Reader:
         mean, low, high = (self.array(f"cloud.{key}", p) for key in ("mean", "low", "high"))
         self.require((low < high).all(), "cloud.low", "lie below cloud.high")
         cloud = Cloud(mean, self.covariances("cloud.cov", p, p), radii, low, high)
-        support, shapes = self.intervals("warp.support", p), self.array("warp.shapes", p, 4)
-        usable = (shapes[:, 1:] > 0).all(axis=1) | ~shapes.any(axis=1)
+        support, shapes = self.intervals("warp.support", p), self.array("warp.shapes", p, 5)
+        usable = (shapes[:, 1:4] > 0).all(axis=1) | ~shapes.any(axis=1)
         self.require(
             usable.all(), "warp.shapes", "have rows of zeros, or a positive scale, a and b"
         )

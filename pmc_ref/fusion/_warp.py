@@ -17,9 +17,10 @@ _LOG_ROOT_2PI = np.log(2 * np.pi) / 2
 class Warp:
     """A map from x to z, first column by column and then along the radius.
 
-    A row of `shapes` holds (centre, scale, a, b), or zeros for a column that is left alone. With
-    t = (`to_line` of x - centre) / scale and I the Beta distribution function, z = Φ⁻¹(I(expit t)).
-    That makes Beta, Gamma, logistic and Gumbel columns Gaussian.
+    A row of `shapes` holds (centre, scale, a, b, heavy), or zeros for a column that is left alone.
+    With t = (`to_line` of x - centre) / scale and I the Beta distribution function,
+    z = Φ⁻¹(I(expit t)). That makes Beta, Gamma, logistic and Gumbel columns Gaussian. If heavy is
+    1, then 2 asinh(t) takes the place of t, which does the same for a skewed Student t.
 
     Unless `df` is 0, the radius then changes so that the Student t with `df` degrees of freedom
     and the location and shape of `ellipse` becomes a standard Gaussian.
@@ -38,19 +39,19 @@ class Warp:
     @property
     def gentle(self) -> bool:
         """Whether the warp only removes mild skew, so that low polynomials can imitate it."""
-        return not self.df and bool((self.shapes[self.shapes[:, 1] > 0, 2:] > 2).all())
+        return not self.df and bool((self.shapes[self.shapes[:, 1] > 0, 2:4] > 2).all())
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """Return z and the log Jacobian, for points strictly inside the support."""
         z, log_jacobian = x.copy(), np.zeros(len(x))
         # Each Jacobian is the fitted density over the normal density at z.
         for j, table in self._column_tables.items():
-            centre, scale, a, b = self.shapes[j]
+            centre, scale, a, b, heavy = self.shapes[j]
             y, log_slope = to_line(x[:, j], *self.support[j])
-            t = (y - centre) / scale
+            t, log_bend = _bend((y - centre) / scale, heavy)
             z[:, j] = np.interp(t, *table)
             log_jacobian += a * t - (a + b) * _softplus(t) - special.betaln(a, b)
-            log_jacobian += log_slope - np.log(scale) + z[:, j] ** 2 / 2 + _LOG_ROOT_2PI
+            log_jacobian += log_slope + log_bend - np.log(scale) + z[:, j] ** 2 / 2 + _LOG_ROOT_2PI
         if self.df:
             z = (z - self.ellipse.means) @ self.ellipse.whiteners[0].T
             p, squares = z.shape[1], (z**2).sum(axis=1) + 1e-100
@@ -66,7 +67,7 @@ class Warp:
     def _column_tables(self) -> dict[int, tuple[Array, Array]]:
         tables = {}
         for j in np.flatnonzero(self.shapes[:, 1]):
-            a, b = self.shapes[j, 2:]
+            a, b = self.shapes[j, 2:4]
             steps = np.sqrt(1 / a + 1 / b) / 4 * np.sinh(np.linspace(-7, 7, 1400))
             t = np.log(a / b) + steps
             below = special.betainc(a, b, special.expit(t[steps < 0]))
@@ -90,7 +91,7 @@ class Warp:
 def fit_edges(x: Array, bounds: Array, effective: float) -> tuple[Warp, Array]:
     """Warp the columns whose draws feel an edge; also return `x`, moved off the edges."""
     x, p = x.copy(), len(bounds)
-    support, shapes = np.tile([-np.inf, np.inf], (p, 1)), np.zeros((p, 4))
+    support, shapes = np.tile([-np.inf, np.inf], (p, 1)), np.zeros((p, 5))
     for j in range(p):
         low, high, jumps = find_edges(x[:, j], bounds[j, 0], bounds[j, 1], effective)
         if np.isinf(low) and np.isinf(high):
@@ -102,7 +103,7 @@ def fit_edges(x: Array, bounds: Array, effective: float) -> tuple[Warp, Array]:
         likelihood, a, b = _fit_beta(y - centre)
         gain = likelihood + log_slope.mean() - _log_gaussian(column[:, None])
         if jumps or gain * effective > 5:
-            x[:, j], support[j], shapes[j] = column, (low, high), (centre, 1, a, b)
+            x[:, j], support[j], shapes[j] = column, (low, high), (centre, 1, a, b, 0)
     return Warp(support, shapes, Mixture(np.ones(1), np.zeros((1, p)), np.eye(p)[None])), x
 
 
@@ -117,7 +118,10 @@ def fit_tails(edges: Warp, x: Array, effective: float) -> Warp | None:
     shapes = edges.shapes.copy()
     promising = skews**2 / 12 + np.maximum(kurtoses, 0) ** 2 / 48 > least
     for j in np.flatnonzero(promising & (kurtoses > skews**2 / 2 - 0.4)):  # not if it has two humps
-        shapes[j] = _fit_column(to_line(x[:, j], *edges.support[j])[0])
+        y = to_line(x[:, j], *edges.support[j])[0]
+        # With one or two columns there are draws enough for a mixture to follow any tail.
+        fits = [_fit_column(y, heavy) for heavy in range(1 + int(p > 2 and kurtoses[j] > 1))]
+        shapes[j] = max(fits)[1:]
     if (shapes != edges.shapes).any():
         candidates.append(replace(edges, shapes=shapes))
 
@@ -148,22 +152,29 @@ def _fit_beta(t: Array) -> tuple[float, float, float]:
     return float(shape @ logs - special.betaln(*shape)), shape[0], shape[1]
 
 
-def _fit_column(y: Array) -> tuple[float, float, float, float]:
-    """Return the centre, scale, a and b under which `y` is likeliest."""
+def _fit_column(y: Array, heavy: int) -> tuple[float, ...]:
+    """Return the best mean log likelihood of `y`, and the row of shapes that has it."""
     middle = np.median(y)
-    spread = np.abs(y - middle).mean()
+    spread = 3 * np.median(np.abs(y - middle)) if heavy else np.abs(y - middle).mean()
 
     def loss(parameters: Array) -> tuple[float, Array]:
         stretched = (y - middle) / (spread * np.exp(parameters[1]))
-        t = stretched - parameters[0]
+        t, log_bend = _bend(u := stretched - parameters[0], heavy)
         likelihood, a, b = _fit_beta(t)
-        score = a - (a + b) * special.expit(t)
-        return parameters[1] - likelihood, np.array([score.mean(), 1 + (score * stretched).mean()])
+        score = (a - (a + b) * special.expit(t)) * np.exp(log_bend) - heavy * u / (1 + u**2)
+        slopes = np.array([score.mean(), 1 + (score * stretched).mean()])
+        return parameters[1] - likelihood - log_bend.mean(), slopes
 
     limits = [(-6, 6), (-3.5, 2.5)]
-    shift, log_scale = optimize.minimize(loss, [0, 0], jac=True, bounds=limits, tol=1e-7).x
-    scale = spread * np.exp(log_scale)
-    return middle + shift * scale, scale, *_fit_beta((y - middle) / scale - shift)[1:]
+    best = optimize.minimize(loss, [0, 0], jac=True, bounds=limits, tol=1e-7)
+    shift, scale = best.x[0], spread * np.exp(best.x[1])
+    _, a, b = _fit_beta(_bend((y - middle) / scale - shift, heavy)[0])
+    return -best.fun - np.log(spread), middle + shift * scale, scale, a, b, heavy
+
+
+def _bend(u: Array, heavy: float) -> tuple[Array, Array]:
+    """Draw in tails that fall as a power, if they are `heavy`. Also return the log slope."""
+    return (2 * np.arcsinh(u), np.log(2 / np.hypot(1, u))) if heavy else (u, np.zeros(1))
 
 
 def _fit_student(z: Array) -> tuple[Mixture, float]:

@@ -1,4 +1,4 @@
-"""Draws that repeat, factors that only nearly meet, and responses that are rare or extreme."""
+"""Awkward products: repeats, spikes, gaps, one odd column, and rare or extreme responses."""
 
 import numpy as np
 import pytest
@@ -47,6 +47,44 @@ def test_lattice_values_tie_whatever_their_rounding(rng):
         result = product.estimate([first, b / 10], rng=rng)
         assert covers(result, np.average(counts, weights=mass) / 10)
         assert not covers(result, 0.5)
+
+
+@pytest.mark.parametrize("values", [[0, 1, 2, 9999], [0, 1e-3, 1e-2, 10]])
+def test_close_values_of_a_wide_lattice_stay_distinct(values, rng):
+    result = product.estimate(rng.choice(values, (4000, 2, 1)), lambda x: x == values, rng=rng)
+    assert covers(result, 0.25)
+    assert not covers(result, [0.3, 0.3, 0.3, 0.1])
+
+
+def test_inflated_zeros_are_not_smoothed_away(rng):
+    counts = rng.negative_binomial(5, 0.01, (4000, 2, 1)) * (rng.random((4000, 2, 1)) > 0.02)
+    mass = 0.98 * stats.nbinom.pmf(np.arange(5000), 5, 0.01) + 0.02 * (np.arange(5000) == 0)
+    result = product.estimate(counts, lambda x: x == 0, rng=rng)
+    assert covers(result, mass[0] ** 2 / (mass @ mass))
+    assert not covers(result, mass[0])
+
+
+def test_an_atom_among_continuous_values_is_refused(rng):
+    with pytest.raises(PMCError, match="column 0 has an atom at 0"):
+        product.estimate(rng.normal(size=(4000, 2, 1)).clip(0), rng=rng)
+
+
+@pytest.mark.parametrize(
+    ("estimate", "law", "count", "p", "wrong"),
+    [
+        (product.estimate, stats.halfcauchy(), 6, 2, 0.3),
+        (product.estimate, stats.uniform(), 8, 3, 0.05),
+        (fusion.estimate, stats.t(4), 6, 3, 0.3),
+    ],
+    ids=["long tail", "flat", "power tails"],
+)
+def test_one_odd_column_among_gaussian_ones(estimate, law, count, p, wrong, rng):
+    samples = rng.normal(size=(4000, count, p))
+    samples[:, :, 0] = law.rvs((4000, count), random_state=rng)
+    x = law.ppf((np.arange(100_000) + 0.5) / 100_000)
+    result = estimate(samples, lambda x: x[:, 0] ** 2, rng=rng)
+    assert covers(result, np.average(x**2, weights=law.pdf(x) ** (count - 1)))
+    assert not covers(result, wrong)
 
 
 def test_a_narrow_gap_between_the_factors_is_refused(rng):

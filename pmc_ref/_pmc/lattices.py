@@ -1,0 +1,51 @@
+"""Recognising discrete columns, and the values that they take."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pmc_ref._checks import Array
+from pmc_ref._draws import Draws
+from pmc_ref._repeats import moves, on_lattice
+from pmc_ref.errors import PMCError
+
+
+def discrete_columns(factors: Sequence[Draws]) -> dict[int, bool]:
+    """Find the columns whose values keep coming back, other than as copies of one draw.
+
+    Each maps to whether it has a spike, such as inflated zeros, which smoothing would blur.
+    """
+    found = {}
+    for j in range(factors[0].points.shape[1]):
+        a, b = (moves(factor.points[:20_000, j]) for factor in factors[:2])
+        if len(distinct := np.unique(a)) > 0.99 * len(a):
+            continue
+        shared, evenly = np.isin(distinct, b).mean(), on_lattice(a) and on_lattice(b)
+        spikes = np.intersect1d(_spikes(a), _spikes(b))
+        if spikes.size and not evenly and shared < 0.2:
+            raise PMCError(
+                f"{factors[0].column(j)} has an atom at {spikes[0]:g} among continuous values, so "
+                "the factors have no density, and their product would depend on the units. If "
+                "the draws were clipped, sample without that; otherwise combine the atom's "
+                "probability and the continuous part separately"
+            )
+        if spikes.size or (len(distinct) <= 0.9 * len(a) and (shared or evenly)):
+            found[j] = bool(spikes.size)
+    return found
+
+
+def lattice(factors: Sequence[Draws], j: int, sd: float) -> Array:
+    """Return column `j`'s sorted values. Of those that differ only by rounding, keep the least."""
+    values = np.unique(np.concatenate([factor.points[:, j] for factor in factors]))
+    rounding = np.minimum(1e-5 * np.abs(values), 1e-3 * sd) + 1e-12 * sd
+    distinct = np.r_[True, np.diff(values) > rounding[1:]]
+    # On a very fine lattice, long runs of neighbours are that close.
+    is_rounding = (values - values[distinct][np.cumsum(distinct) - 1] <= rounding).all()
+    return values[distinct] if is_rounding else values
+
+
+def _spikes(column: Array) -> Array:
+    """Return the values that are far more frequent than both their neighbours."""
+    values, counts = np.unique(column, return_counts=True)
+    beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
+    return np.asarray(values[counts > 3 * beside + 10 + 0.005 * len(column)])
