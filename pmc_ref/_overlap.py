@@ -51,7 +51,7 @@ def overlap(clouds: Sequence[Cloud], centre: Array) -> Array:
     return np.array([np.interp(_distance(c, centre), c.radii, TAIL_SHARES) for c in clouds])
 
 
-def require_common_range(clouds: Sequence[Cloud], names: Sequence[str] | None = None) -> None:
+def require_common_range(clouds: Sequence[Cloud], names: Sequence[str] | None) -> None:
     """Raise `OverlapError` if two factors' draws share no interval in some column."""
     low, high = np.array([c.low for c in clouds]), np.array([c.high for c in clouds])
     for j in np.flatnonzero(low.max(axis=0) > high.min(axis=0)):
@@ -67,11 +67,8 @@ def require_common_range(clouds: Sequence[Cloud], names: Sequence[str] | None = 
         )
 
 
-def require_overlap(
-    clouds: Sequence[Cloud], centre: Array, names: Sequence[str] | None = None
-) -> Array:
+def require_overlap(clouds: Sequence[Cloud], centre: Array) -> Array:
     """Return `overlap`, or raise `OverlapError` if `centre` is outside any factor's cloud."""
-    require_common_range(clouds, names)
     distances = [_distance(cloud, centre) for cloud in clouds]
     reaches = [cloud.radii[-2] for cloud in clouds]  # not the last: one outlier must not set it
     outside = [k for k in range(len(clouds)) if not distances[k] <= reaches[k]]

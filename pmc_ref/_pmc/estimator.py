@@ -52,12 +52,12 @@ class Estimator:
         self.clouds = [describe(factor, f"factor {k}") for k, factor in enumerate(factors)]
         self.times = [autocorrelation_time(x, f"factor {k}") for k, x in enumerate(factors)]
         self._require_enough_draws()
+        if not trusting:
+            require_common_range(self.clouds, self.names)
         self.shape = geometry(factors, self.clouds, discrete)
         self.doubt = doubt(self.points, self.clouds, self.times, self.shape.centre)
         self.grid = Grid(self.points, self.times, self.shape, rng)
         self.width = self.grid.finest_width()
-        if not trusting:
-            require_common_range(self.clouds, self.names)
         #: Why global fits cannot be used, if they cannot.
         self.objection = self._objection(trusting)
         if self.objection and self.width is None:
@@ -75,7 +75,7 @@ class Estimator:
     def _objection(self, trusting: bool) -> OverlapError | None:
         try:
             if not trusting:
-                require_overlap(self.clouds, self.shape.centre, self.names)
+                require_overlap(self.clouds, self.shape.centre)
             require_no_hole(self.points, self.clouds, self.shape)
         except OverlapError as error:
             return error

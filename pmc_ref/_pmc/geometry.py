@@ -34,9 +34,7 @@ class Geometry:
     offsets: Array  # (K, p): each factor's mean less the centre
     bends: Array  # (K, p, p): see `_bends`
     lattices: dict[int, Array]  # the values of each discrete column
-    exact: list[
-        int
-    ]  # the columns whose lattice is so coarse, or spiked, that only exact ties will do
+    exact: list[int]  # the columns whose lattice is so coarse or spiked that only ties will do
 
     def read(self, tuples: Array) -> tuple[Array, Array]:
         """Return C, ``(n, p)``, and five terms in D, ``(5, n)``, of tuples ``(K, n, p)``.
