@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref import _mixing
-from pmc_ref._checks import Array, PointFunction, evaluate_h, show, unit_of
+from pmc_ref._core.checks import Array, PointFunction, evaluate_h, show, unit_of
 from pmc_ref._draws import Draws
+from pmc_ref._stats import mixing
 from pmc_ref.errors import MixingError
 from pmc_ref.results import Estimate
 
@@ -64,7 +64,7 @@ class Chains:
         1.0
         """
         _require_mixed(Draws(self.draws, self.names))
-        return average(self.draws, h, self.names, _mixing.mean_ess, "mean over chains")
+        return average(self.draws, h, self.names, mixing.mean_ess, "mean over chains")
 
     def summary(self) -> Any:
         """Return a DataFrame of each coordinate's moments, quantiles and diagnostics.
@@ -79,13 +79,13 @@ class Chains:
         """
         import pandas as pd
 
-        undefined = _mixing.why_undefined(Draws(self.draws))
-        statistics = (_mixing.mcse, _mixing.bulk_ess, _mixing.tail_ess, _mixing.rhat)
+        undefined = mixing.why_undefined(Draws(self.draws))
+        statistics = (mixing.mcse, mixing.bulk_ess, mixing.tail_ess, mixing.rhat)
         rows = []
         for x in map(np.ascontiguousarray, np.moveaxis(self.draws, 2, 0)):
             usable = not undefined and np.ptp(x) > 0
             mcse, *others = (statistic(x) if usable else np.nan for statistic in statistics)
-            problem = undefined or _mixing.why_in_step(x) or _problem(x) or ""
+            problem = undefined or mixing.why_in_step(x) or _problem(x) or ""
             quantiles = np.quantile(x, [0.05, 0.5, 0.95])
             rows.append([x.mean(), mcse, x.std(ddof=int(x.size > 1)), *quantiles, *others, problem])
         header = "mean mcse sd q5 q50 q95 ess_bulk ess_tail rhat problem"
@@ -123,8 +123,8 @@ def average(
         x = np.array(column, dtype=float).reshape(draws.shape[:2])
         x /= (unit := unit_of(x.ravel()))
         means[j], sizes[j] = unit * x.mean(), effective_size(x)
-        errors[j] = unit * _mixing.standard_error(x, sizes[j])
-        if np.ptp(x) > 0 and (reason := _mixing.why_no_error_bar(x, sizes[j])):
+        errors[j] = unit * mixing.standard_error(x, sizes[j])
+        if np.ptp(x) > 0 and (reason := mixing.why_no_error_bar(x, sizes[j])):
             entry = show(np.unravel_index(j, shape)) if shape else ""
             raise MixingError(f"{'h(x)' if h else 'x'}{entry} {reason}")
     if (unseen := (errors == 0) & ((means == 0) | (values.dtype == bool))).any():
@@ -137,9 +137,9 @@ def average(
 def _require_mixed(draws: Draws) -> None:
     """Raise `MixingError` unless the chains are independent, move, and have mixed."""
     columns = np.moveaxis(draws.values, 2, 0)
-    reason = _mixing.why_undefined(draws)
+    reason = mixing.why_undefined(draws)
     for j, x in enumerate(columns):
-        if not reason and (problem := _mixing.why_in_step(x)):
+        if not reason and (problem := mixing.why_in_step(x)):
             raise MixingError(f"{draws.column(j)} {problem}")
     stuck = np.flatnonzero(~np.ptp(draws.values, axis=1).any(axis=1))
     if not reason and stuck.size:
@@ -157,4 +157,4 @@ def _require_mixed(draws: Draws) -> None:
 
 
 def _problem(x: Array) -> str | None:
-    return _mixing.why_not_mixed(x) or _mixing.why_tails_not_mixed(x)
+    return mixing.why_not_mixed(x) or mixing.why_tails_not_mixed(x)

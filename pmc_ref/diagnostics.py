@@ -17,9 +17,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pmc_ref import _mixing
-from pmc_ref._checks import Array, as_count
+from pmc_ref._core.checks import Array, as_count
 from pmc_ref._draws import as_draws
+from pmc_ref._stats import mixing
 from pmc_ref.errors import PMCError
 
 __all__ = ["autocorrelation", "ess", "mcse", "rhat"]
@@ -52,7 +52,7 @@ def rhat(draws: Any) -> Array:
     >>> rhat(draws) < 1.01
     array([ True, False])
     """
-    return _each_column(_mixing.rhat, draws)
+    return _each_column(mixing.rhat, draws)
 
 
 def ess(draws: Any, *, method: Literal["bulk", "tail", "mean"] = "bulk") -> Array:
@@ -83,7 +83,7 @@ def ess(draws: Any, *, method: Literal["bulk", "tail", "mean"] = "bulk") -> Arra
     >>> ess(draws).round(-3)
     array([4000.])
     """
-    methods = {"bulk": _mixing.bulk_ess, "tail": _mixing.tail_ess, "mean": _mixing.mean_ess}
+    methods = {"bulk": mixing.bulk_ess, "tail": mixing.tail_ess, "mean": mixing.mean_ess}
     if method not in methods:
         raise PMCError(f"method must be 'bulk', 'tail' or 'mean', not {method!r}")
     return _each_column(methods[method], draws)
@@ -109,7 +109,7 @@ def mcse(draws: Any) -> Array:
     >>> mcse(np.random.default_rng(0).normal(size=(4, 2500, 1))).round(3)
     array([0.01])
     """
-    return _each_column(_mixing.mcse, draws)
+    return _each_column(mixing.mcse, draws)
 
 
 def autocorrelation(draws: Any, *, max_lag: int | None = None) -> Array:
@@ -142,7 +142,7 @@ def autocorrelation(draws: Any, *, max_lag: int | None = None) -> Array:
     def correlation(x: Array) -> Array:
         if not np.ptp(x, axis=1).any():
             raise PMCError("autocorrelation is undefined: a column is constant in every chain")
-        covariance = _mixing.autocovariance(x)
+        covariance = mixing.autocovariance(x)
         return np.asarray(covariance[:stop] / covariance[0])
 
     return _each_column(correlation, draws).T
@@ -150,7 +150,7 @@ def autocorrelation(draws: Any, *, max_lag: int | None = None) -> Array:
 
 def _each_column(statistic: Callable[[Array], Any], draws: Any) -> Array:
     chains = as_draws(draws)
-    if reason := _mixing.why_undefined(chains):
+    if reason := mixing.why_undefined(chains):
         raise PMCError(reason)
     results = []
     for j in range(chains.values.shape[2]):

@@ -15,9 +15,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pmc_ref._checks import Array, as_array, show
-from pmc_ref._proposals import Proposal
-from pmc_ref._updates import as_block
+from pmc_ref._core.checks import Array, as_array, show
+from pmc_ref._samplers.proposals import Proposal
+from pmc_ref._samplers.updates import as_block
 from pmc_ref.errors import PMCError
 
 __all__ = [

@@ -15,10 +15,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pmc_ref import _runs
-from pmc_ref._checks import Array, as_array, as_count, check_rng, show
-from pmc_ref._progress import progress_bar
-from pmc_ref._updates import Draw, Update, as_block, by_metropolis, by_rejection, by_slice
+from pmc_ref._core.checks import Array, as_array, as_count, check_rng, show
+from pmc_ref._core.progress import progress_bar
+from pmc_ref._samplers import runs
+from pmc_ref._samplers.updates import Draw, Update, as_block, by_metropolis, by_rejection, by_slice
 from pmc_ref.chains import Chains
 from pmc_ref.errors import PMCError
 
@@ -73,7 +73,7 @@ def step(
     array([[ 1., 10.]])
     """
     check_rng(rng)
-    x = _runs.as_states(x, "x")
+    x = runs.as_states(x, "x")
     return _sweep(_as_updates(updates, scan, x.shape[1]), x, scan, rng)
 
 
@@ -138,8 +138,8 @@ def sample(
     check_rng(rng)
     size, thin = as_count(size, "size"), as_count(thin, "thin")
     warmup = None if warmup is None else as_count(warmup, "warmup", minimum=0)
-    x = _runs.as_start(initial, chains)
-    names = _runs.as_names(names, initial, x.shape[1])
+    x = runs.as_start(initial, chains)
+    names = runs.as_names(names, initial, x.shape[1])
     pairs = _as_updates(updates, scan, x.shape[1])
     if isinstance(initial, Chains):
         warmup = warmup or 0
@@ -149,7 +149,7 @@ def sample(
     draws = np.empty((len(x), size, x.shape[1]))
 
     steps = size * thin
-    warmup = _runs.warm_up(lambda: _sweep(pairs, x, scan, rng), warmup, steps, progress=progress)
+    warmup = runs.warm_up(lambda: _sweep(pairs, x, scan, rng), warmup, steps, progress=progress)
     with progress_bar("sampling", size, show=progress) as report:
         for i in range(size):
             for _ in range(thin):

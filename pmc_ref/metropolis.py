@@ -19,12 +19,20 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref import _runs, _warmup
-from pmc_ref._checks import Array, PointFunction, as_count, check_rng
-from pmc_ref._density import checked_density
-from pmc_ref._progress import progress_bar
-from pmc_ref._proposals import Proposal, independence, log_walk, mixture, propose, random_walk
-from pmc_ref._workers import Mapper, share
+from pmc_ref._core.checks import Array, PointFunction, as_count, check_rng
+from pmc_ref._core.density import checked_density
+from pmc_ref._core.progress import progress_bar
+from pmc_ref._core.workers import Mapper, share
+from pmc_ref._samplers import runs
+from pmc_ref._samplers.proposals import (
+    Proposal,
+    independence,
+    log_walk,
+    mixture,
+    propose,
+    random_walk,
+)
+from pmc_ref._samplers.warmup import discard, tune
 from pmc_ref.chains import Chains
 
 __all__ = ["independence", "log_walk", "mixture", "random_walk", "sample", "step"]
@@ -89,8 +97,8 @@ def step(
     """
     check_rng(rng)
     density = checked_density(log_density, vectorized=vectorized)
-    x = _runs.as_states(x, "x")
-    _runs.require_inside(x, log_q := density(x))
+    x = runs.as_states(x, "x")
+    runs.require_inside(x, log_q := density(x))
     return _transition(density, proposal, x, log_q, rng)[0]
 
 
@@ -161,22 +169,22 @@ def sample(
     check_rng(rng)
     size, thin = as_count(size, "size"), as_count(thin, "thin")
     warmup = None if warmup is None else as_count(warmup, "warmup", minimum=0)
-    x = _runs.as_start(initial, chains, _runs.DEFAULT_CHAINS if vectorized else 4)
-    names = _runs.as_names(names, initial, x.shape[1])
+    x = runs.as_start(initial, chains, runs.DEFAULT_CHAINS if vectorized else 4)
+    names = runs.as_names(names, initial, x.shape[1])
     if isinstance(initial, Chains) and (proposal := proposal or initial.proposal):
         warmup = warmup or 0
     draws = np.empty((len(x), size, x.shape[1]))
 
     with share(log_density, workers) as (log_density, mapper):
         density = checked_density(log_density, vectorized=vectorized, mapper=mapper)
-        _runs.require_inside(x, log_q := density(x))
+        runs.require_inside(x, log_q := density(x))
         transition = partial(_transition, density, rng=rng)
         if proposal is None:
-            proposal, x, log_q, warmup = _warmup.tune(
+            proposal, x, log_q, warmup = tune(
                 transition, density, x, log_q, warmup, size * thin, rng=rng, progress=progress
             )
         else:
-            x, log_q, warmup = _warmup.discard(
+            x, log_q, warmup = discard(
                 transition, proposal, x, log_q, warmup, size * thin, progress=progress
             )
 

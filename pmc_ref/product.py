@@ -18,9 +18,9 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._checks import Array, PointFunction, check_rng, evaluate_h
+from pmc_ref._core.checks import Array, PointFunction, check_rng, evaluate_h
 from pmc_ref._draws import Columns
-from pmc_ref._factors import as_factors, as_tuples
+from pmc_ref._draws.factors import as_factors, as_tuples
 from pmc_ref._pmc import summary as _summary
 from pmc_ref._pmc.custom import estimate_with, regress
 from pmc_ref._pmc.estimator import Estimator

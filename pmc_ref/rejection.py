@@ -15,13 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref import _envelope
-from pmc_ref._checks import Array, PointFunction, as_count, check_rng, show
-from pmc_ref._density import checked_density
-from pmc_ref._distribution import as_distribution
-from pmc_ref._progress import progress_bar
-from pmc_ref._runs import as_names
-from pmc_ref._workers import Mapper, share
+from pmc_ref._core.checks import Array, PointFunction, as_count, check_rng, show
+from pmc_ref._core.density import checked_density
+from pmc_ref._core.progress import progress_bar
+from pmc_ref._core.workers import Mapper, share
+from pmc_ref._samplers import envelope
+from pmc_ref._samplers.distribution import as_distribution
+from pmc_ref._samplers.runs import as_names
 from pmc_ref.chains import average
 from pmc_ref.errors import PMCError
 from pmc_ref.results import Estimate
@@ -96,7 +96,7 @@ def sample(
     """
     check_rng(rng)
     size, g = as_count(size, "size"), as_distribution(proposal, "proposal")
-    given = None if log_bound is None else _envelope.as_log_bound(log_bound)
+    given = None if log_bound is None else envelope.as_log_bound(log_bound)
     limit = max(1000 * size, 50_000_000 if vectorized else 2_000_000)
     limit = limit if max_proposals is None else as_count(max_proposals, "max_proposals")
 
@@ -108,15 +108,15 @@ def sample(
         raw = checked_density(log_density, vectorized=vectorized, mapper=mapper, check_values=False)
         # How long the search takes must not change the draws, so it has its own generator.
         own_rng = np.random.default_rng(rng.integers(2**63))
-        search = _envelope.Search(raw, g, own_rng, vectorized=vectorized)
+        search = envelope.Search(raw, g, own_rng, vectorized=vectorized)
         p = search.pilot.shape[1]
         names = as_names(names, None, p)
 
         def bound_above(point: Array, log_ratio: float) -> float:
             if given is None:
                 return log_ratio + _MARGIN
-            if log_ratio > given + _envelope.SLACK:
-                raise _envelope.too_low(point, log_ratio, given)
+            if log_ratio > given + envelope.SLACK:
+                raise envelope.too_low(point, log_ratio, given)
             return given
 
         peak, highest = search.maximum()
@@ -128,7 +128,7 @@ def sample(
             x = g.sample(_batch_size(kept, proposed, size, limit, peak), rng=rng)
             log_ratio = density(x) - g.log_density(x)
             # 2. Check the envelope. Draws made under one that was too low are not from q.
-            if log_ratio[top := log_ratio.argmax()] > log_c + _envelope.SLACK:
+            if log_ratio[top := log_ratio.argmax()] > log_c + envelope.SLACK:
                 peak, highest = search.maximum(x[top])
                 log_c, kept, proposed = bound_above(peak, max(highest, log_ratio[top])), 0, 0
                 continue

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref.errors import PMCError
 
 __all__ = ["Estimate"]

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal, stats
 
-from pmc_ref import MixingError, PMCError, _mixing, diagnostics
+from pmc_ref import MixingError, PMCError, diagnostics
+from pmc_ref._stats import mixing
 from pmc_ref.chains import Chains
 from tests.tolerance import agrees, covers
 
@@ -48,7 +49,7 @@ def test_matches_arviz(seed, chains, size, rho, ties):
 def test_normal_scores_match_scipys_ranks_at_any_precision(rng, spoil):
     x = spoil(rng.normal(size=(4, 500)))
     expected = stats.norm.ppf((stats.rankdata(x) - 3 / 8) / (x.size + 1 / 4))
-    assert _mixing.normal_scores(x).ravel() == pytest.approx(expected)
+    assert mixing.normal_scores(x).ravel() == pytest.approx(expected)
 
 
 def test_autocorrelation_matches_statsmodels(rng):

@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 from pmc_ref import PMCError
 from pmc_ref._draws import as_draws
-from pmc_ref._factors import as_factors
+from pmc_ref._draws.factors import as_factors
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from pmc_ref import PMCError
-from pmc_ref._files import Dialect, read, read_source, write_points
+from pmc_ref._draws.files import Dialect, read, read_source, write_points
 from tests.stan_files import stan_text
 
 X = np.random.default_rng(0).normal(size=(12, 2))

@@ -8,7 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from pmc_ref import MixingError, _bend, _slide, _student, diagnostics, metropolis, targets, validate
+from pmc_ref import MixingError, diagnostics, metropolis, targets, validate
+from pmc_ref._samplers import student
+from pmc_ref._samplers.bend import find as find_bends
+from pmc_ref._samplers.slide import find as find_slides
 from tests.laws import chains_agree, mean_agrees, standard_normal
 from tests.tolerance import FALSE_ALARM, covers
 
@@ -114,7 +117,7 @@ def log_hierarchy(x):
 
 def test_a_slide_finds_the_hierarchy_and_keeps_it_exact(rng):
     x = hierarchy(20_000, rng)
-    (slide,) = _slide.find(np.c_[x, log_hierarchy(x)], len(x))
+    (slide,) = find_slides(np.c_[x, log_hierarchy(x)], len(x))
     assert (slide.driver, slide.in_logs) == (0, True)
     assert slide.slopes.round().tolist() == [0, 0, 1, 1, 1, 1]
 
@@ -131,7 +134,7 @@ def test_a_slide_finds_the_hierarchy_and_keeps_it_exact(rng):
 
 def test_no_slide_is_found_where_spreads_are_constant(rng):
     x = rng.exponential(size=(5000, 3))
-    assert not _slide.find(np.c_[x, -x.sum(axis=1)], len(x))
+    assert not find_slides(np.c_[x, -x.sum(axis=1)], len(x))
 
 
 def test_chains_reach_far_into_a_pole(rng):
@@ -156,8 +159,8 @@ def test_chains_reach_both_ends_of_a_thin_curved_ridge(rng):
 def test_a_bend_is_found_only_on_a_ridge_and_keeps_it_exact(rng):
     first = rng.normal(1, np.sqrt(10), 20_000)
     x = np.c_[first, rng.normal(first**2, np.sqrt(0.1))]
-    assert not _bend.find(rng.exponential(size=(5000, 3)).cumsum(axis=1), 5000)
-    (bend,) = _bend.find(x, len(x))
+    assert not find_bends(rng.exponential(size=(5000, 3)).cumsum(axis=1), 5000)
+    (bend,) = find_bends(x, len(x))
     assert bend.driver == 0
 
     def stays_exact(proposal):
@@ -217,7 +220,7 @@ def test_a_given_length_is_kept_to(rng, warmup):
 
 def test_fitted_mixtures_have_scipys_density_and_law(rng):
     x = np.r_[rng.normal(size=(300, 2)), rng.normal(8, [1, 3], size=(700, 2))]
-    fit = _student.fit(x, np.array([[2, 0], [1, 1]]), _student.by_place(x, 2), 1000)
+    fit = student.fit(x, np.array([[2, 0], [1, 1]]), student.by_place(x, 2), 1000)
     parts = [
         stats.multivariate_t(mean, root @ root.T, fit.df)
         for mean, root in zip(fit.means, fit.roots, strict=True)
@@ -229,7 +232,7 @@ def test_fitted_mixtures_have_scipys_density_and_law(rng):
 
 
 def test_a_warped_fit_draws_from_its_density(rng):
-    fit = _student.fit_warped(rng.gamma(2, size=(1000, 1)), 1000, 10)
+    fit = student.fit_warped(rng.gamma(2, size=(1000, 1)), 1000, 10)
     grid = np.linspace(-5, 100, 200_001)
     cdf = integrate.cumulative_trapezoid(np.exp(fit.log_density(grid[:, None])), grid, initial=0)
     assert cdf[-1] == pytest.approx(1, abs=1e-3)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref._pmc.doubt import Doubt
 from pmc_ref._pmc.ladder import Rung
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from pmc_ref._checks import Array, PointFunction, as_array
+from pmc_ref._core.checks import Array, PointFunction, as_array
 from pmc_ref._pmc import parts
 from pmc_ref._pmc.estimator import Answer, Estimator
 from pmc_ref._pmc.pairing import Rows, random_pairings

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from pmc_ref._checks import Array
-from pmc_ref._overlap import Cloud
+from pmc_ref._core.checks import Array
+from pmc_ref._stats.overlap import Cloud
 
 
 @dataclass(frozen=True)

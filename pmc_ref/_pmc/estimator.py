@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pmc_ref._checks import Array, PointFunction
+from pmc_ref._core.checks import Array, PointFunction, brief
 from pmc_ref._draws import Draws
-from pmc_ref._factors import brief
-from pmc_ref._overlap import describe, overlap, require_common_range, require_overlap
 from pmc_ref._pmc import ladder
 from pmc_ref._pmc.choice import choose
 from pmc_ref._pmc.doubt import doubt
@@ -17,8 +15,9 @@ from pmc_ref._pmc.holes import require_no_hole
 from pmc_ref._pmc.lattices import discrete_columns
 from pmc_ref._pmc.pairing import Grid, Rows, random_pairings
 from pmc_ref._pmc.response import Response
-from pmc_ref._pmc.variance import Blocks, autocorrelation_time
-from pmc_ref._repeats import gather_copies
+from pmc_ref._pmc.variance import TupleBlocks, autocorrelation_time
+from pmc_ref._stats.overlap import describe, overlap, require_common_range, require_overlap
+from pmc_ref._stats.repeats import gather_copies
 from pmc_ref.errors import OverlapError, PMCError
 from pmc_ref.results import Estimate
 
@@ -118,7 +117,9 @@ class Estimator:
         # Enough pairings that their noise is small beside the draws' own; memory stays bounded.
         count = 2 if p > 100 else min(2 + 2 * factors, 30)
         batch = int(np.clip(2**20 // (4 * q + factors * p), 2_000, 20_000))
-        blocks = Blocks(self.sizes, self.times, int(np.clip(2**17 // (factors * q), 100, 1000)))
+        blocks = TupleBlocks(
+            self.sizes, self.times, int(np.clip(2**17 // (factors * q), 100, 1000))
+        )
         groups = [
             (
                 [ladder.LINEAR] if linear else self._global_rungs(),

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg, special
 
-from pmc_ref._checks import Array
-from pmc_ref._overlap import OVERLAP_ADVICE, Cloud, mahalanobis
+from pmc_ref._core.checks import Array
 from pmc_ref._pmc.geometry import Geometry
+from pmc_ref._stats.overlap import OVERLAP_ADVICE, Cloud, mahalanobis
 from pmc_ref.errors import OverlapError
 
 

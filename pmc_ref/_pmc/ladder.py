@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref._pmc.pairing import Rows
 from pmc_ref._pmc.parts import pseudo_inverse
-from pmc_ref._pmc.variance import Blocks
+from pmc_ref._pmc.variance import TupleBlocks
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def fit_rungs(
     rungs: Sequence[Rung],
     pairings: Iterable[Rows],
     read: Callable[[Rows], tuple[Array, Array]],
-    blocks: Blocks,
+    blocks: TupleBlocks,
     batch: int,
 ) -> Fits | None:
     """Fit every rung to each batch of tuples, and average over the batches, if there are any.

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws
-from pmc_ref._repeats import moves, on_lattice
+from pmc_ref._stats.repeats import moves, on_lattice
 from pmc_ref.errors import PMCError
 
 

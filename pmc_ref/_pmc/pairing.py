@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref._pmc.geometry import Geometry
 from pmc_ref._pmc.parts import pseudo_inverse
 

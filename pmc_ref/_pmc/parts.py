@@ -14,9 +14,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import linalg
 
-from pmc_ref._checks import Array, as_array, as_count
+from pmc_ref._core.checks import Array, as_array, as_count
 from pmc_ref._draws import Draws
-from pmc_ref._factors import moments
+from pmc_ref._draws.factors import moments
 from pmc_ref.errors import PMCError
 
 TupleFunction: TypeAlias = Callable[[Array], Any]

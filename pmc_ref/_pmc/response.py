@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pmc_ref._checks import Array, PointFunction, evaluate_h, unit_of
+from pmc_ref._core.checks import Array, PointFunction, evaluate_h, unit_of
 from pmc_ref.errors import PMCError
 
 

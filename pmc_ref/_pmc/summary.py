@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pmc_ref._checks import Array, as_array
+from pmc_ref._core.checks import Array, as_array
 from pmc_ref._pmc.estimator import Estimator
 from pmc_ref._pmc.pairing import random_pairings
 from pmc_ref.errors import PMCError

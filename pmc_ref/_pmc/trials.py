@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pmc_ref._checks import Array, as_array, show
+from pmc_ref._core.checks import Array, as_array, show
 from pmc_ref._pmc import parts
 from pmc_ref._pmc.parts import TupleFunction
 from pmc_ref.errors import PMCError

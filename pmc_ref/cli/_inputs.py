@@ -8,12 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pmc_ref._checks import Array
-from pmc_ref._draws import _positions
-from pmc_ref._factors import brief
-from pmc_ref._files import Dialect, Source, join, read_source
-from pmc_ref._files.table import by_name_or_index
-from pmc_ref._progress import progress_bar
+from pmc_ref._core.checks import Array, brief
+from pmc_ref._core.progress import progress_bar
+from pmc_ref._draws import find_columns
+from pmc_ref._draws.files import Dialect, Source, join, read_source
+from pmc_ref._draws.files.table import by_name_or_index
 from pmc_ref.cli._output import on_terminal
 from pmc_ref.errors import PMCError
 
@@ -59,7 +58,7 @@ def require_shared(source: Source, path: Path) -> None:
 
 def positions(columns: Sequence[str], names: Sequence[str] | None, p: int, name: str) -> list[int]:
     """Find typed columns among `names`."""
-    return _positions(by_name_or_index(columns, names), names, p, name)
+    return find_columns(by_name_or_index(columns, names), names, p, name)
 
 
 def bounds(options: Namespace, names: Sequence[str] | None, p: int) -> Array:

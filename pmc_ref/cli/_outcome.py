@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pmc_ref._files import Source
+from pmc_ref._draws.files import Source
 from pmc_ref.cli._output import table
 from pmc_ref.fusion import Summary
 from pmc_ref.results import Estimate, plus_minus

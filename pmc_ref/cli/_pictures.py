@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pmc_ref._draws import Draws, as_draws
-from pmc_ref._files import Source
+from pmc_ref._draws.files import Source
 from pmc_ref.cli._output import check_output
 from pmc_ref.errors import PMCError
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pmc_ref import targets
-from pmc_ref._checks import as_count
+from pmc_ref._core.checks import as_count
 from pmc_ref.cli._output import say, table
 from pmc_ref.errors import PMCError
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from pmc_ref import validate
-from pmc_ref._factors import brief
-from pmc_ref._files import read_source
+from pmc_ref._core.checks import brief
+from pmc_ref._draws.files import read_source
 from pmc_ref.cli._inputs import read_chains
 from pmc_ref.cli._output import in_shell_terms, say, say_json
 from pmc_ref.cli._pictures import check_plot, plot_check

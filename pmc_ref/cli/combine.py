@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from pmc_ref import fusion, product
+from pmc_ref._core.checks import brief
+from pmc_ref._core.progress import progress_bar
 from pmc_ref._draws import Draws
-from pmc_ref._factors import as_factors, brief
-from pmc_ref._files import Source, write_points
-from pmc_ref._progress import progress_bar
+from pmc_ref._draws.factors import as_factors
+from pmc_ref._draws.files import Source, write_points
 from pmc_ref.cli import _inputs
 from pmc_ref.cli._outcome import Factor, Outcome
 from pmc_ref.cli._output import check_output, on_terminal, say, say_json

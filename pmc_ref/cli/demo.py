@@ -6,8 +6,8 @@ import numpy as np
 from statsmodels.datasets import fair
 
 from pmc_ref import metropolis, product
-from pmc_ref._checks import Array
-from pmc_ref._progress import progress_bar
+from pmc_ref._core.checks import Array
+from pmc_ref._core.progress import progress_bar
 from pmc_ref.chains import Chains
 from pmc_ref.cli._output import on_terminal, say, say_json, table
 from pmc_ref.results import plus_minus

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pmc_ref._files import write_points
+from pmc_ref._draws.files import write_points
 from pmc_ref.cli._output import check_output
 from pmc_ref.cli._targets import list_targets, parse_target
 from pmc_ref.errors import PMCError

@@ -5,7 +5,7 @@ from argparse import Namespace
 import numpy as np
 
 from pmc_ref import fusion
-from pmc_ref._factors import brief
+from pmc_ref._core.checks import brief
 from pmc_ref.cli import _inputs
 from pmc_ref.cli._output import check_output, say
 from pmc_ref.errors import PMCError

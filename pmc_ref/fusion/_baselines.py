@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pmc_ref._checks import Array, check_rng
+from pmc_ref._core.checks import Array, check_rng
 from pmc_ref._draws import Columns, Draws
-from pmc_ref._factors import as_factors, moments
+from pmc_ref._draws.factors import as_factors, moments
 
 if TYPE_CHECKING:
     from pmc_ref.targets import Target

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 
 
 class Basis:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import special
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 
 BLOCKS = 64
 FEWEST = 8

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pmc_ref._checks import Array
-from pmc_ref._draws import Draws, _positions
+from pmc_ref._core.checks import Array
+from pmc_ref._draws import Draws, find_columns
 from pmc_ref.errors import PMCError
 
 
@@ -18,7 +18,7 @@ def as_bounds(bounds: Any, draws: Draws, name: str) -> Array:
     result = np.tile([-np.inf, np.inf], (p, 1))
     if isinstance(bounds, Mapping):
         for column, pair in bounds.items():
-            result[_positions(column, draws.names, p, name)] = _pairs(pair, 1)
+            result[find_columns(column, draws.names, p, name)] = _pairs(pair, 1)
     elif bounds is not None:
         result[:] = _pairs(bounds, p)
     for row, j in np.argwhere((x < result[:, 0]) | (x > result[:, 1]))[:1]:

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from pmc_ref._checks import PointFunction, check_rng
-from pmc_ref._factors import brief
+from pmc_ref._core.checks import PointFunction, brief, check_rng
 from pmc_ref.errors import PMCError
 from pmc_ref.fusion._integrate import Integrand
 from pmc_ref.fusion._product import Product

@@ -7,11 +7,11 @@ from functools import reduce
 import numpy as np
 from scipy import special
 
-from pmc_ref._checks import Array, PointFunction
-from pmc_ref._density import checked_density
+from pmc_ref._core.checks import Array, PointFunction
+from pmc_ref._core.density import checked_density
+from pmc_ref._stats.mixtures import Mixture
 from pmc_ref.fusion._blocks import common_blocks
 from pmc_ref.fusion._bounds import from_line, to_line
-from pmc_ref.fusion._mixture import Mixture
 from pmc_ref.fusion._pooling import pool_skew
 from pmc_ref.fusion._summary import Summary
 

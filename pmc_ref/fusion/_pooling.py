@@ -15,7 +15,7 @@ from math import comb
 import numpy as np
 from numpy.typing import NDArray
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref.fusion._basis import Basis
 from pmc_ref.fusion._tilt import Tilted
 

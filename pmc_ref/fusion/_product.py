@@ -7,18 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from pmc_ref._checks import (
+from pmc_ref._core.checks import (
     Array,
     PointFunction,
     as_array,
     as_count,
+    brief,
     check_rng,
     evaluate_h,
     show,
     unit_of,
 )
-from pmc_ref._factors import brief
-from pmc_ref._overlap import OVERLAP_ADVICE, Cloud, require_common_range, require_overlap
+from pmc_ref._stats.overlap import OVERLAP_ADVICE, Cloud, require_common_range, require_overlap
 from pmc_ref.errors import OverlapError, PMCError
 from pmc_ref.fusion._integrate import Integrand, adapt
 from pmc_ref.results import Estimate

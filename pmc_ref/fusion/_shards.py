@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._checks import PointFunction, as_array, as_count, check_rng
+from pmc_ref._core.checks import PointFunction, as_array, as_count, brief, check_rng
+from pmc_ref._core.workers import Mapper, open_mapper, require_portable
 from pmc_ref._draws import Columns, as_draws
-from pmc_ref._factors import as_factors, brief
-from pmc_ref._workers import Mapper, _require_portable, open_mapper
+from pmc_ref._draws.factors import as_factors
 from pmc_ref.errors import PMCError
 from pmc_ref.fusion._combine import combine
 from pmc_ref.fusion._product import Product
@@ -204,7 +204,7 @@ def sample_shards(
     if len(shards) < 2 or not all(callable(s) or isinstance(s, Summary) for s in shards):
         raise PMCError("log_densities must be a list of two or more functions, one for each shard")
     if not callable(workers) and workers != 1:
-        _require_portable(shards)
+        require_portable(shards)
     settings = as_array(initial, "initial"), as_count(size, "size"), columns, bounds, options
     jobs = {
         k: partial(_sample_shard, shard, child, f"shard {k}", *settings)

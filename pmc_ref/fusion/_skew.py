@@ -4,8 +4,8 @@ from math import comb
 
 import numpy as np
 
-from pmc_ref._checks import Array
-from pmc_ref.fusion._mixture import Mixture
+from pmc_ref._core.checks import Array
+from pmc_ref._stats.mixtures import Mixture
 
 
 def skew_axes(base: Mixture, z: Array, effective: float) -> Array:

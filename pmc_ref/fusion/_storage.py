@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._checks import Array
-from pmc_ref._overlap import TAIL_SHARES, Cloud
+from pmc_ref._core.checks import Array
+from pmc_ref._stats.mixtures import Mixture
+from pmc_ref._stats.overlap import TAIL_SHARES, Cloud
 from pmc_ref.errors import PMCError
 from pmc_ref.fusion._basis import basis, basis_size
 from pmc_ref.fusion._blocks import BLOCKS, FEWEST
-from pmc_ref.fusion._mixture import Mixture
 from pmc_ref.fusion._tilt import Tilted
 from pmc_ref.fusion._warp import Warp
 

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from pmc_ref import _mixing
-from pmc_ref._checks import Array, check_rng
+from pmc_ref._core.checks import Array, check_rng
 from pmc_ref._draws import Columns, Draws, as_draws
-from pmc_ref._overlap import Cloud, describe
-from pmc_ref._repeats import gather_copies, moves
+from pmc_ref._stats import mixing
+from pmc_ref._stats.mixtures import Mixture, fit_mixture, fit_patches, gaussian
+from pmc_ref._stats.overlap import Cloud, describe
+from pmc_ref._stats.repeats import gather_copies, moves
 from pmc_ref.errors import MixingError, PMCError
 from pmc_ref.fusion import _storage
 from pmc_ref.fusion._blocks import Blocks, run_length
 from pmc_ref.fusion._bounds import as_bounds
-from pmc_ref.fusion._mixture import Mixture, fit_mixture, fit_patches, gaussian
 from pmc_ref.fusion._tilt import Fit, Tilted, fit_tilt
 from pmc_ref.fusion._warp import Warp, fit_edges, fit_tails
 
@@ -280,16 +280,16 @@ def _autocorrelation_times(draws: Draws, name: str) -> Array:
     needed = max(MIN_EFFECTIVE, 5 * p)
     if n < 2 * needed:
         raise PMCError(f"{name} has too few draws: {n}; to fit {p} columns it needs {2 * needed}")
-    if reason := _mixing.why_undefined(draws):
+    if reason := mixing.why_undefined(draws):
         raise MixingError(f"in {name}, {reason}")
     columns = np.moveaxis(draws.values, 2, 0)
     for j, x in enumerate(columns if len(draws.values) > 1 else []):
-        if (rhat := _mixing._scale_reduction(x)) > MAX_RHAT:
+        if (rhat := mixing.scale_reduction(x)) > MAX_RHAT:
             raise MixingError(
                 f"{name} has not mixed: its chains disagree in {draws.column(j)}, with R-hat "
                 f"{rhat:.2f}. Run them for longer, and check that they can travel between modes"
             )
-    sizes = [min(_mixing.mean_ess(x), _mixing.mean_ess(np.abs(x - x.mean()))) for x in columns]
+    sizes = [min(mixing.mean_ess(x), mixing.mean_ess(np.abs(x - x.mean()))) for x in columns]
     if min(sizes) < MIN_EFFECTIVE or np.mean(sizes) < needed:
         raise MixingError(
             f"{name} has not mixed: its {n} draws are worth {min(sizes):.0f} independent ones in "

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
+from pmc_ref._stats.mixtures import Mixture
 from pmc_ref.fusion._basis import Basis, affordable_basis, basis
 from pmc_ref.fusion._blocks import BLOCKS, Blocks
-from pmc_ref.fusion._mixture import Mixture
 from pmc_ref.fusion._skew import skew_axes
 
 #: How far the rival's tilt may rise above the chosen one's cap.

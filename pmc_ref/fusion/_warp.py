@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize, special
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
+from pmc_ref._stats.mixtures import Mixture, gaussian
 from pmc_ref.fusion._bounds import find_edges, off_edges, to_line
-from pmc_ref.fusion._mixture import Mixture, gaussian
 
 _LOG_ROOT_2PI = np.log(2 * np.pi) / 2
 

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pmc_ref import diagnostics
-from pmc_ref._checks import as_count
+from pmc_ref._core.checks import as_count
 from pmc_ref._draws import Draws, as_draws
 from pmc_ref.plot._histogram import pick
 from pmc_ref.plot._style import axes, legend, plain, series

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from scipy import ndimage
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws, as_draws
 from pmc_ref.errors import PMCError
 from pmc_ref.plot import _histogram as hist

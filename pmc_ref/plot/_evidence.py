@@ -5,7 +5,7 @@ import textwrap
 import numpy as np
 from matplotlib.axes import Axes
 
-from pmc_ref._checks import as_count
+from pmc_ref._core.checks import as_count
 from pmc_ref.plot._style import ORANGE, SKY, axes, plain
 from pmc_ref.validate import Report
 

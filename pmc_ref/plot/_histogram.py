@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pmc_ref import targets
-from pmc_ref._checks import Array
-from pmc_ref._draws import Draws, _positions, as_draws
+from pmc_ref._core.checks import Array
+from pmc_ref._draws import Draws, as_draws, find_columns
 from pmc_ref.errors import PMCError
 from pmc_ref.fusion import Product
 from pmc_ref.plot._style import plain
@@ -28,7 +28,7 @@ def as_law(law: Any, name: str) -> Draws:
 
 def position(column: int | str, names: Sequence[str] | None, p: int, name: str) -> int:
     """Find one column by its position or name."""
-    found = _positions([column], names, p, name)
+    found = find_columns([column], names, p, name)
     if len(found) > 1:
         raise PMCError(f"{column!r} is {len(found)} columns of {name}; pick one of them")
     return found[0]

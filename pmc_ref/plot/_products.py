@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from pmc_ref._checks import Array, PointFunction, evaluate_h
+from pmc_ref._core.checks import Array, PointFunction, evaluate_h
 from pmc_ref._draws import Draws
-from pmc_ref._factors import as_factors, as_tuples
+from pmc_ref._draws.factors import as_factors, as_tuples
 from pmc_ref.errors import PMCError
 from pmc_ref.fusion import Summary
 from pmc_ref.plot import _histogram as hist

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._checks import Array, as_array, as_count, check_rng, show
+from pmc_ref._core.checks import Array, as_array, as_count, check_rng, show
 from pmc_ref.errors import PMCError
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pmc_ref._checks import Array, as_count
+from pmc_ref._core.checks import Array, as_count
 from pmc_ref.targets._base import SmoothTarget, parameter
 
 

@@ -5,8 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pmc_ref._checks import Array, PointFunction, as_array, as_count
-from pmc_ref._density import checked_density
+from pmc_ref._core.checks import Array, PointFunction, as_array, as_count
+from pmc_ref._core.density import checked_density
 from pmc_ref.errors import PMCError
 from pmc_ref.targets._base import SmoothTarget, Target, in_box
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._factors import brief
+from pmc_ref._core.checks import brief
 from pmc_ref.errors import PMCError
 from pmc_ref.targets._base import Target
 from pmc_ref.targets._gaussian import Gaussian, GaussianMixture

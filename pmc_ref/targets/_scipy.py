@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pmc_ref._checks import Array, show
+from pmc_ref._core.checks import Array, show
 from pmc_ref.errors import PMCError
 from pmc_ref.targets._base import Target
 from pmc_ref.targets._gaussian import gaussian

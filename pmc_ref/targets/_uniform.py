@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._checks import Array, show
+from pmc_ref._core.checks import Array, show
 from pmc_ref.errors import PMCError
 from pmc_ref.targets._base import Target, in_box, parameter
 

@@ -4,8 +4,8 @@ Each check returns a `Report`. In a test, end the line with ``.assert_passed()``
 `pmc_ref.validate.gallery` holds wrong samplers to try the checks on.
 """
 
+from pmc_ref.validate._draws import check_draws
 from pmc_ref.validate._kernel import check_kernel, check_steps
-from pmc_ref.validate._output import check_draws
 from pmc_ref.validate._posterior import check_posterior
 from pmc_ref.validate._product import check_product
 from pmc_ref.validate._report import Evidence, Report

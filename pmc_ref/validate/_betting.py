@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 
 _ORDERS = np.arange(1, 9)
 _BOLDEST = 0.95

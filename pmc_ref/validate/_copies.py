@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pmc_ref import _mixing
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
+from pmc_ref._stats import mixing
 
 #: How much of a large sample is searched for chains that move in step.
 _CHAINS, _DRAWS, _COORDINATES = 256, 4000, 4
@@ -14,7 +14,7 @@ def why_copied(chains: Array, alpha: float, independent: bool) -> str | None:
     """Say which part of ``(chains, draws, p)`` repeats another, with false-alarm rate `alpha`."""
     x = chains.reshape(-1, chains.shape[2])
     # Among few states, paths can agree by chance. Real numbers cannot.
-    if _is_varied(x[:: len(x) // 1000 + 1]) and (pair := _mixing.copied_chains(chains)):
+    if _is_varied(x[:: len(x) // 1000 + 1]) and (pair := mixing.copied_chains(chains)):
         return f"chains {pair[0]} and {pair[1]} are copies of each other"
     if pair := _in_step(chains, alpha / 2, independent):
         return f"chains {pair[0]} and {pair[1]} move in step, as copies from one seed do"
@@ -54,7 +54,7 @@ def _in_step(chains: Array, alpha: float, independent: bool) -> tuple[int, int] 
         inflation = 1.0
         if not independent:
             # A drift or a cycle makes unrelated chains look alike.
-            covariance = _mixing.autocovariance(signs)[: n // 8]
+            covariance = mixing.autocovariance(signs)[: n // 8]
             inflation = max(2 * np.square(covariance / (covariance[0] or 1)).sum() - 1, 1)
             signs = signs - signs.mean(axis=1, keepdims=True)
         together = np.triu(signs @ signs.T, 1)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref._draws import as_draws
 from pmc_ref.errors import PMCError
 from pmc_ref.validate._report import Judge, Report

@@ -11,7 +11,7 @@ however a check chooses when to stop, if N is the most that it could have seen.
 
 import numpy as np
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref.validate._subject import PILOT, Exact, Layout, affordable
 
 #: The share of alpha that goes to this test.

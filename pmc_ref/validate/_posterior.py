@@ -5,7 +5,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from pmc_ref._checks import Array, as_array
+from pmc_ref._core.checks import Array, as_array
 from pmc_ref.errors import PMCError
 from pmc_ref.validate._predictor import fit_predictor
 from pmc_ref.validate._report import Judge, Report

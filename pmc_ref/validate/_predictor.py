@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 
 #: The values of a data set that enter one by one. Summaries use them all.
 _LEADING = 120

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pmc_ref._checks import Array, PointFunction, as_array, as_count, evaluate_h
+from pmc_ref._core.checks import Array, PointFunction, as_array, as_count, evaluate_h
 from pmc_ref.errors import OverlapError, PMCError
 from pmc_ref.targets import Target
 from pmc_ref.validate._report import Evidence, Judge, Report

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref.validate._report import Evidence
 from pmc_ref.validate._subject import Layout
 

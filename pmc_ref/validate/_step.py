@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._checks import Array, as_array, as_count, show
+from pmc_ref._core.checks import Array, as_array, as_count, show
 from pmc_ref.errors import PMCError
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._subject import Exact, Function, Impossible, Layout, affordable, as_points

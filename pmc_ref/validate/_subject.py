@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pmc_ref import targets
-from pmc_ref._checks import Array, as_array, check_rng, evaluate_h, show
+from pmc_ref._core.checks import Array, as_array, check_rng, evaluate_h, show
 from pmc_ref.errors import PMCError
 
 Function: TypeAlias = Callable[..., Any]

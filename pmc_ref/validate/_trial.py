@@ -16,7 +16,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref.validate._betting import Bets
 from pmc_ref.validate._outliers import OUTLIER_SHARE, Outliers
 from pmc_ref.validate._report import Evidence, Judge, Report

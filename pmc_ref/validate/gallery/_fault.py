@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from pmc_ref import validate
-from pmc_ref._checks import Array, PointFunction, as_count, check_rng
+from pmc_ref._core.checks import Array, PointFunction, as_count, check_rng
 from pmc_ref.errors import PMCError
 from pmc_ref.targets import Target
 

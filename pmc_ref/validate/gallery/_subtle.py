@@ -5,7 +5,7 @@ from numpy.random import Generator
 from scipy import special, stats
 
 from pmc_ref import targets
-from pmc_ref._checks import Array, PointFunction
+from pmc_ref._core.checks import Array, PointFunction
 from pmc_ref.validate.gallery._classic import EXPONENTIAL, NORMAL
 from pmc_ref.validate.gallery._fault import Fault, accept
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._checks import Array
-from pmc_ref._files.read import DELIMITERS
+from pmc_ref._core.checks import Array
+from pmc_ref._draws.files.read import DELIMITERS
 
 
 def write_points(path: Path | None, points: Array, names: Sequence[str] | None) -> None:

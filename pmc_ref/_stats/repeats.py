@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws
 
 

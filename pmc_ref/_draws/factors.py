@@ -1,13 +1,13 @@
 """Turning ``samples`` into K factors with matching, usable columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from pmc_ref._checks import Array, as_array
-from pmc_ref._draws import Columns, Draws, as_draws
+from pmc_ref._core.checks import Array, as_array, brief
+from pmc_ref._draws.convert import Columns, Draws, as_draws
 from pmc_ref.errors import PMCError
 
 _FORMS = (
@@ -101,9 +101,3 @@ def moments(draws: Draws, name: str) -> tuple[Array, Array]:
             "the covariance is singular; leave it out with columns="
         )
     return mean, covariance
-
-
-def brief(items: Sequence[object], limit: int = 12) -> str:
-    """List a few items in a message."""
-    more = f" and {len(items) - limit} more" if len(items) > limit else ""
-    return (", ".join(map(str, items[:limit])) or "none") + more

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pmc_ref._checks import Array
-from pmc_ref._proposals import pick
+from pmc_ref._core.checks import Array
+from pmc_ref._samplers.proposals import pick
 
-#: The normal scores at which a `Warp` bends.
+#: The normal scores at which a `NormalScores` bends.
 SCORES = np.linspace(-2.5, 2.5, 11)
 
 
@@ -60,7 +60,7 @@ class StudentMixture:
         return f"StudentMixture(components={len(self.weights)}, df={self.df:.3g})"
 
 
-class Warp:
+class NormalScores:
     """A broken line for each coordinate, which takes its `knots` ``(p, 11)`` to `SCORES`."""
 
     def __init__(self, knots: Array) -> None:
@@ -86,7 +86,7 @@ class Warped:
     """A t distribution in normal scores, which follows skewness and the edges of a support."""
 
     scores: StudentMixture
-    warp: Warp = field(repr=False)
+    warp: NormalScores = field(repr=False)
 
     def sample(self, size: int, *, rng: np.random.Generator) -> Array:
         return self.warp.from_scores(self.scores.sample(size, rng=rng))
@@ -101,7 +101,7 @@ def fit_warped(x: Array, effective: float, max_df: float) -> Warped | None:
     knots = np.sort(x.T)[:, (special.ndtr(SCORES) * len(x)).astype(int)]
     if not (np.diff(knots) > 0).all():
         return None
-    warp = Warp(knots)
+    warp = NormalScores(knots)
     model = _fit_standard(warp.to_scores(x)[0], np.zeros(len(x), dtype=int), effective)
     return Warped(replace(model, df=min(model.df, max_df)), warp)
 

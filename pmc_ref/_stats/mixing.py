@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import fft, special
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws
 
 MIN_DRAWS = 4
@@ -139,10 +139,10 @@ def rhat(x: Array) -> float:
         array[:middle] = array[:middle][::-1]
     merged = np.argsort(distances, kind="stable")
     folded = _scores(distances.take(merged), order.take(merged))
-    return max(_scale_reduction(scores.reshape(halves.shape)) for scores in (bulk, folded))
+    return max(scale_reduction(scores.reshape(halves.shape)) for scores in (bulk, folded))
 
 
-def _scale_reduction(x: Array) -> float:
+def scale_reduction(x: Array) -> float:
     if not np.ptp(x, axis=1).any():  # no chain moves
         return np.inf if np.ptp(x) else 0.0
     n = x.shape[1]
@@ -197,7 +197,7 @@ def why_tails_not_mixed(x: Array) -> str | None:
     """Say which tail a few chains linger in. Such chains have seldom seen all of it."""
     low, high = np.quantile(x[:, :: 1 + x.shape[1] // 200], [0.05, 0.95])
     for side, beyond in (("lowest", x < low), ("highest", x > high)):
-        if len(x) > 1 and (value := _scale_reduction(split(1.0 * beyond))) > MAX_RHAT:
+        if len(x) > 1 and (value := scale_reduction(split(1.0 * beyond))) > MAX_RHAT:
             return f"has R-hat {value:.3f} for visits to its {side} 5%, above {MAX_RHAT}"
     return None
 
@@ -221,7 +221,7 @@ def why_no_error_bar(x: Array, size: float) -> str | None:
 
     It is the cheap partner of `why_not_mixed`, as h may have thousands of entries.
     """
-    if len(x) > 1 and (value := _scale_reduction(split(x))) > MAX_RHAT:
+    if len(x) > 1 and (value := scale_reduction(split(x))) > MAX_RHAT:
         return f"has not mixed: its R-hat is {value:.3f}, above {MAX_RHAT}; run for longer"
     if size < min(MIN_ESS, x.size / 2):
         return f"has not mixed: it has {size:.0f} effective draws; run for longer"

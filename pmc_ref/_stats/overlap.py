@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array, brief
 from pmc_ref._draws import Draws
-from pmc_ref._factors import brief, moments
+from pmc_ref._draws.factors import moments
 from pmc_ref.errors import OverlapError
 
 #: A cloud keeps the distances from its mean that these shares of its draws exceed.

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._checks import Array
-from pmc_ref._proposals import ReadyMade
+from pmc_ref._core.checks import Array
+from pmc_ref._samplers.proposals import ReadyMade
 
 #: The slopes to try: of a log spread, for each standard deviation of the driver.
 _SLOPES = np.linspace(0, 2.4, 25)

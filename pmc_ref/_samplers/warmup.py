@@ -17,11 +17,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import special
 
-from pmc_ref import _bend, _runs, _slide, _student
-from pmc_ref._checks import Array, show
-from pmc_ref._progress import progress_bar
-from pmc_ref._proposals import Independence, Proposal, RandomWalk, mixture
-from pmc_ref._student import StudentMixture, Warped, whiten
+from pmc_ref._core.checks import Array, show
+from pmc_ref._core.progress import progress_bar
+from pmc_ref._samplers import bend, runs, slide, student
+from pmc_ref._samplers.proposals import Independence, Proposal, RandomWalk, mixture
+from pmc_ref._samplers.student import StudentMixture, Warped, whiten
 from pmc_ref.errors import MixingError
 
 Transition: TypeAlias = Callable[[Proposal, Array, Array], tuple[Array, Array, Any]]
@@ -76,7 +76,7 @@ def discard(
         x, log_q, _ = transition(proposal, x, log_q)
         return x
 
-    steps = _runs.warm_up(advance, steps, size, progress=progress)
+    steps = runs.warm_up(advance, steps, size, progress=progress)
     return x, log_q, steps
 
 
@@ -210,12 +210,12 @@ def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None, job:
         # A walk's acceptance rate is near 2 Φ(-c × size), for some c.
         size *= special.ndtri(_WALK_RATE / 2) / special.ndtri(np.clip(walk_rate, 0.01, 0.8) / 2)
         whitened = whiten(records[..., :-1] - run.x[0], root)
-        memory = _runs.memory(np.dstack([whitened, records[..., -1]]))
+        memory = runs.memory(np.dstack([whitened, records[..., -1]]))
         effective = n * min(max(2 / (memory + 1e-9), turns / (2 * p)), len(records))
         fitted, root, jump_rate = _choose(run, records, anchors, local, root, effective)
         # One t that fits well is soon learnt. Any other shape has tails that take time to find.
         plain = jump_rate > 0.5 and (isinstance(fitted, Warped) or len(fitted.weights) == 1)
-        plain = plain and not _slide.poles(np.vstack(kept)[:, :-1]).any()
+        plain = plain and not slide.poles(np.vstack(kept)[:, :-1]).any()
         seen = [] if plain else [*seen[-2:], np.vstack(kept)]
         extras = [] if plain else _special_moves(np.vstack(seen), root, effective)
         mixed += memory < 0.2
@@ -235,8 +235,8 @@ def _refine(run: _Run, walk: RandomWalk, records: Array, steps: int | None, job:
 
 def _special_moves(records: Array, root: Array, effective: float) -> list[Proposal]:
     """Return the moves that reach where a poor fit does not."""
-    bends = _bend.find(records[:, :-1], effective)
-    return [_axis_walk(root), *_slide.find(records, effective), *bends]
+    bends = bend.find(records[:, :-1], effective)
+    return [_axis_walk(root), *slide.find(records, effective), *bends]
 
 
 def _axis_walk(root: Array) -> RandomWalk:
@@ -264,18 +264,18 @@ def _choose(
     # Mixtures see more of the states of extreme density, so that they put components there.
     even, low = np.concatenate([anchors, at(levels)]), np.concatenate([anchors, at(levels**3)])
     extreme = at(special.ndtr(1.8 * special.ndtri(levels)))
-    single = _student.fit(even[:, :-1], root, np.zeros(len(even), dtype=int), effective)
+    single = student.fit(even[:, :-1], root, np.zeros(len(even), dtype=int), effective)
 
     def fits(count: int) -> Iterator[StudentMixture | Warped | None]:
         if count == 1:
-            yield _student.fit_warped(even[:, :-1], effective, 2 * single.df)
+            yield student.fit_warped(even[:, :-1], effective, 2 * single.df)
             return
         # Components side by side suit modes and curves. Bands of density suit funnels and poles.
-        places = _student.by_place(whiten(low[:, :-1], local), count)
-        yield _student.fit(low[:, :-1], root, places, effective)
+        places = student.by_place(whiten(low[:, :-1], local), count)
+        yield student.fit(low[:, :-1], root, places, effective)
         if count >= 4:
             bands = (count * levels).astype(int)
-            yield _student.fit(extreme[:, :-1], root, bands, effective)
+            yield student.fit(extreme[:, :-1], root, bands, effective)
 
     best: StudentMixture | Warped = single
     parameters = p * (p + 3) / 2

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws, as_draws
-from pmc_ref._repeats import gather_copies, moves
+from pmc_ref._stats.repeats import gather_copies, moves
 from pmc_ref.errors import PMCError
 from pmc_ref.validate._batches import compare_chains, why_unmixed
 from pmc_ref.validate._betting import Bets

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pmc_ref._checks import Array
-from pmc_ref._proposals import ReadyMade
+from pmc_ref._core.checks import Array
+from pmc_ref._samplers.proposals import ReadyMade
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,12 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pmc_ref import _envelope, metropolis
-from pmc_ref._checks import Array, PointFunction, as_array, show
-from pmc_ref._density import checked_density
-from pmc_ref._distribution import Distribution, as_distribution
-from pmc_ref._proposals import Proposal, propose
-from pmc_ref._runs import require_inside
+from pmc_ref import metropolis
+from pmc_ref._core.checks import Array, PointFunction, as_array, show
+from pmc_ref._core.density import checked_density
+from pmc_ref._samplers import envelope
+from pmc_ref._samplers.distribution import Distribution, as_distribution
+from pmc_ref._samplers.proposals import Proposal, propose
+from pmc_ref._samplers.runs import require_inside
 from pmc_ref.errors import MixingError, PMCError
 
 Draw: TypeAlias = Callable[[Array, np.random.Generator], Any]
@@ -76,7 +77,7 @@ def by_rejection(
     0.12
     """
     checked_density(log_density)
-    bound = log_bound if callable(log_bound) else _envelope.as_log_bound(log_bound)
+    bound = log_bound if callable(log_bound) else envelope.as_log_bound(log_bound)
     g = as_distribution(proposal, "proposal")
     return block, _RejectionDraw(log_density, vectorized, block, g, bound)
 
@@ -102,9 +103,9 @@ class _RejectionDraw:
             y = self.proposal.sample(len(rows), rng=rng)
             points = _replace(x.take(rows, axis=0), block, y)
             log_chance = density(points) - self.proposal.log_density(y) - bounds.take(rows)
-            if log_chance[worst := log_chance.argmax()] > _envelope.SLACK:
+            if log_chance[worst := log_chance.argmax()] > envelope.SLACK:
                 bound = bounds[rows[worst]]
-                raise _envelope.too_low(points[worst], log_chance[worst] + bound, bound)
+                raise envelope.too_low(points[worst], log_chance[worst] + bound, bound)
             (accepted,) = (-rng.standard_exponential(len(rows)) < log_chance).nonzero()
             # Accepted points are independent and exact, so it does not matter which a row keeps.
             result[rows.take(accepted)] = y.take(accepted, axis=0)
@@ -127,15 +128,15 @@ class _RejectionDraw:
             return _replace(x[:1].repeat(len(y), axis=0), block, y)
 
         # The search only decides whether to raise, so it need not use up the caller's numbers.
-        search = _envelope.Search(
+        search = envelope.Search(
             lambda y: raw(whole(y)),
             self.proposal,
             np.random.default_rng(0),
             vectorized=self.vectorized,
         )
         point, log_ratio = search.maximum()
-        if log_ratio > (bound := self._bounds(x[:1])[0]) + _envelope.SLACK:
-            raise _envelope.too_low(whole(point[np.newaxis])[0], log_ratio, bound)
+        if log_ratio > (bound := self._bounds(x[:1])[0]) + envelope.SLACK:
+            raise envelope.too_low(whole(point[np.newaxis])[0], log_ratio, bound)
         search.require_cover(10_000)
 
     def _bounds(self, x: Array) -> Array:

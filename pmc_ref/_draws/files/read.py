@@ -15,10 +15,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from pmc_ref._draws import Draws, as_draws, join_chains
-from pmc_ref._factors import brief
-from pmc_ref._files.stan import StanRun
-from pmc_ref._files.table import Dialect, Table, by_name_or_index, read_table
+from pmc_ref._core.checks import brief
+from pmc_ref._draws.convert import Draws, as_draws, join_chains
+from pmc_ref._draws.files.stan import StanRun
+from pmc_ref._draws.files.table import Dialect, Table, by_name_or_index, read_table
 from pmc_ref.errors import PMCError
 
 #: The most that one file may hold, after decompression.

@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._checks import Array
-from pmc_ref._draws import CHAIN_COLUMNS, COUNTER_COLUMNS, Draws, _positions, join_chains
-from pmc_ref._factors import brief
-from pmc_ref._files import stan
+from pmc_ref._core.checks import Array, brief
+from pmc_ref._draws.convert import CHAIN_COLUMNS, COUNTER_COLUMNS, Draws, find_columns, join_chains
+from pmc_ref._draws.files import stan
 from pmc_ref.errors import PMCError
 
 MAX_CHAINS = 1000
@@ -186,7 +185,7 @@ class _Cells:
         numbered = self.header is None or names == [str(j) for j in range(len(names))]
         if columns:
             known = None if numbered else names
-            chosen = _positions(by_name_or_index(columns, known), known, len(keep), self.name)
+            chosen = find_columns(by_name_or_index(columns, known), known, len(keep), self.name)
             keep = [keep[j] for j in chosen]
         counts = Counter(names)
         if repeated := [labels[j] for j in keep if counts[labels[j]] > 1]:

@@ -1,7 +1,7 @@
 """Checks on arguments, and on what the user's functions return."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -52,6 +52,12 @@ def show(point: Any) -> str:
     return np.array2string(
         np.asarray(point), precision=6, separator=", ", threshold=12, max_line_width=10**6
     ).replace("\n", "")
+
+
+def brief(items: Sequence[object], limit: int = 12) -> str:
+    """List a few items in a message."""
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return (", ".join(map(str, items[:limit])) or "none") + more
 
 
 def evaluate_h(h: PointFunction | None, x: Array, *, finite: bool = True) -> NDArray[Any]:

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pmc_ref._checks import Array, as_array, show
-from pmc_ref._distribution import Distribution, as_distribution
+from pmc_ref._core.checks import Array, as_array, show
+from pmc_ref._samplers.distribution import Distribution, as_distribution
 from pmc_ref.errors import PMCError
 
 Proposal: TypeAlias = Callable[[Array, np.random.Generator], tuple[Any, Any]]
@@ -115,7 +115,7 @@ def mixture(proposals: Sequence[Proposal], weights: Any = None) -> Proposal:
         raise PMCError(
             f"weights must be {len(parts)} non-negative numbers, not all zero, not {show(w)}"
         )
-    return Mixture(parts, w / w.sum())
+    return MixedProposal(parts, w / w.sum())
 
 
 class ReadyMade:
@@ -212,7 +212,7 @@ class Independence(ReadyMade):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Mixture(ReadyMade):
+class MixedProposal(ReadyMade):
     """A choice among proposals, made for each chain separately."""
 
     proposals: tuple[Proposal, ...]

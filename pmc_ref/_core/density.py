@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from pmc_ref._checks import Array, PointFunction, as_array, show
-from pmc_ref._workers import Mapper
+from pmc_ref._core.checks import Array, PointFunction, as_array, show
+from pmc_ref._core.workers import Mapper
 from pmc_ref.errors import PMCError
 
 _SHAPE_ADVICE = (

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._checks import Array, as_array, show
-from pmc_ref._distribution import Distribution
+from pmc_ref._core.checks import Array, as_array, show
+from pmc_ref._samplers.distribution import Distribution
 from pmc_ref.errors import EnvelopeError, PMCError
 
 #: A log ratio may pass its bound by this much, which is rounding.

@@ -6,10 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pmc_ref._checks import Array, as_array
+from pmc_ref._core.checks import Array, as_array
 from pmc_ref.errors import PMCError
 
 Columns: TypeAlias = str | int | Sequence[str | int] | None
+DrawsLike: TypeAlias = Any
 
 #: In a DataFrame, these columns say which chain a row belongs to ...
 CHAIN_COLUMNS = ("chain", ".chain", "chain__")
@@ -23,6 +24,8 @@ class Draws:
 
     values: Array
     names: tuple[str, ...] | None = None
+    weights: Array | None = None
+    log_density: Array | None = None
 
     @property
     def points(self) -> Array:
@@ -53,7 +56,7 @@ def as_draws(draws: Any, name: str = "draws", *, columns: Columns = None) -> Dra
     if values.size == 0:
         raise PMCError(f"{name} is empty: its shape is {values.shape}")
     if columns is not None:
-        chosen = _positions(columns, names, values.shape[2], name)
+        chosen = find_columns(columns, names, values.shape[2], name)
         values = np.ascontiguousarray(values[:, :, chosen])
         names = names and tuple(names[j] for j in chosen)
     result = Draws(values, names)
@@ -111,7 +114,7 @@ def _from_table(table: Any, name: str, columns: Columns) -> tuple[Array, tuple[s
         chain = table.index.get_level_values("chain")
     names = tuple(n for n in labels if n.lower() not in CHAIN_COLUMNS + COUNTER_COLUMNS)
     if columns is not None:
-        names = tuple(names[j] for j in _positions(columns, names, len(names), name))
+        names = tuple(names[j] for j in find_columns(columns, names, len(names), name))
     if not names:
         raise PMCError(f"{name} has no column of draws; it has {labels}")
     points = np.column_stack([as_array(by_label[n], f"column {n!r} of {name}") for n in names])
@@ -143,7 +146,7 @@ def _from_mapping(mapping: Mapping[Any, Any], name: str) -> tuple[Array, tuple[s
     return _from_array(np.concatenate(blocks, axis=2), name), tuple(names)
 
 
-def _positions(columns: Columns, names: Sequence[str] | None, p: int, name: str) -> list[int]:
+def find_columns(columns: Columns, names: Sequence[str] | None, p: int, name: str) -> list[int]:
     """Find columns by index or name. ``beta`` also means all of ``beta[0]`` or ``beta.1``."""
     chosen: list[int] = []
     for column in np.atleast_1d(np.array(columns, dtype=object)):

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pmc_ref._checks import as_count
+from pmc_ref._core.checks import as_count
 from pmc_ref.errors import PMCError
 
 Mapper: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
@@ -39,7 +39,7 @@ def share(function: Any, workers: int | Mapper) -> Iterator[tuple[Any, Mapper]]:
     if (count := _count(workers)) == 1 or not callable(function):
         yield function, workers if callable(workers) else map
         return
-    _require_portable(function)
+    require_portable(function)
     with _Pool(count, initializer=_keep, initargs=(function,)) as pool:
         yield _call_resident, partial(pool.map_in_chunks, chunks_each=1)
 
@@ -53,7 +53,7 @@ class _Pool(ProcessPoolExecutor):
         self, function: Callable[[Any], Any], items: Iterable[Any], chunks_each: int = 2
     ) -> Iterable[Any]:
         """Send each process a message or two, rather than one for each item."""
-        _require_portable(function)
+        require_portable(function)
         tasks = list(items)
         length = math.ceil(len(tasks) / (chunks_each * self.count))
         return self.map(function, tasks, chunksize=max(length, 1))
@@ -66,7 +66,7 @@ def _count(workers: int | Mapper) -> int:
     return (os.cpu_count() or 1) if workers == -1 else as_count(workers, "workers")
 
 
-def _require_portable(function: object) -> None:
+def require_portable(function: object) -> None:
     try:
         pickle.dumps(function)
     except (pickle.PicklingError, AttributeError, TypeError) as error:

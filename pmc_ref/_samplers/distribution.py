@@ -4,7 +4,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from pmc_ref._checks import Array
+from pmc_ref._core.checks import Array
 from pmc_ref.errors import PMCError
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._checks import Array, as_array, as_count, show
-from pmc_ref._progress import progress_bar
+from pmc_ref._core.checks import Array, as_array, as_count, show
+from pmc_ref._core.progress import progress_bar
 from pmc_ref.chains import Chains
 from pmc_ref.errors import PMCError
 

@@ -1,0 +1,1 @@
+"""Plumbing that every part needs: arguments, users' functions, workers and linear algebra."""

@@ -1,7 +1,0 @@
-"""Reading draws from files and folders, and writing points."""
-
-from pmc_ref._files.read import Source, join, read_source
-from pmc_ref._files.table import Dialect
-from pmc_ref._files.write import write_points
-
-__all__ = ["Dialect", "Source", "join", "read_source", "write_points"]

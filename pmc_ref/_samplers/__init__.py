@@ -1,0 +1,1 @@
+"""What the samplers rest on: envelopes, proposals, Gibbs updates and warm-up."""
