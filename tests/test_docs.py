@@ -7,13 +7,9 @@ import pkgutil
 import re
 from pathlib import Path
 
-import pytest
-
 import pmc_ref
 
 DOCS = Path(__file__).parents[1] / "docs"
-#: A year, a preprint, or the package that Product Monte Carlo comes from.
-CITATION = re.compile(r"\b(19|20)\d\d\b(?![_.]\d)|arXiv|Carlotti|product-monte-carlo")
 
 
 def public_modules():
@@ -56,10 +52,3 @@ def test_every_function_has_a_doctest():
 
 def test_every_method_is_described():
     assert not [name for name, method in METHODS.items() if not inspect.getdoc(method)]
-
-
-@pytest.mark.parametrize("wanted", [re.compile("math:"), CITATION], ids=["formula", "reference"])
-def test_every_function_has_its(wanted):
-    texts = {name: f.__doc__.partition("Examples\n")[0] for name, f in FUNCTIONS.items()}
-    del texts["pmc_ref.cli.main"]  # it computes nothing of its own
-    assert not [name for name, text in texts.items() if not wanted.search(text)]

@@ -1,0 +1,44 @@
+"""Whitening and inverses, accurate even where the columns' units are far apart."""
+
+import numpy as np
+
+from pmc_ref._core.checks import Array
+
+
+def whitener(root: Array) -> Array:
+    """Invert Cholesky factors ``(..., p, p)``. The result takes a covariance to the identity."""
+    scales = np.diagonal(root, axis1=-2, axis2=-1)
+    return np.asarray(np.linalg.inv(root / scales[..., None]) / scales[..., None, :])
+
+
+def whiten(vectors: Array, root: Array) -> Array:
+    """Express `vectors` ``(..., p)`` in the units of the Cholesky factor `root`."""
+    return np.asarray(vectors @ whitener(root).T)
+
+
+def mahalanobis(x: Array, mean: Array, cov: Array) -> Array:
+    """Return the distance of each of the points `x` from `mean`, in standard deviations."""
+    z = whiten(x - mean, np.linalg.cholesky(cov))
+    return np.asarray(np.sqrt(np.einsum("np,np->n", z, z)))
+
+
+def inverse(matrix: Array) -> Array:
+    """Invert a positive definite matrix, or a stack of them."""
+    unit = whitener(np.linalg.cholesky(matrix))
+    return np.asarray(unit.swapaxes(-1, -2) @ unit)
+
+
+def pseudo_inverse(gram: Array) -> Array:
+    """Invert a Gram matrix, leaving out the directions that only rounding tells apart."""
+    scale = np.sqrt(np.abs(np.diag(gram)))
+    scales = np.outer(*[np.where(scale > 0, scale, 1)] * 2)
+    values, vectors = np.linalg.eigh(gram / scales)
+    keep = values > 1e-13 * len(values) * values[-1]
+    return np.asarray((vectors[:, keep] / values[keep]) @ vectors[:, keep].T / scales)
+
+
+def precision_weights(covs: Array) -> tuple[Array, Array]:
+    """Return the consensus weights ``(K, p, p)`` of Gaussians, and their product's covariance."""
+    precisions = inverse(covs)
+    cov = inverse(precisions.sum(axis=0))
+    return cov @ precisions, cov
