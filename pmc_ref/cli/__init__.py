@@ -6,9 +6,9 @@ import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
-from pmc_ref.cli._output import complain
+from pmc_ref.cli._output import as_option, complain
 from pmc_ref.cli._parser import parse
-from pmc_ref.errors import PMCError
+from pmc_ref.errors import PMCError, advise
 
 __all__ = ["main"]
 
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as stop:  # from argparse, which has had its say
         return BAD_INPUT if stop.code else 0
     except PMCError as error:
-        complain(str(error))
+        complain(advise(error.cause, error.remedies, as_option))
     except BrokenPipeError:
         # Python flushes once more on the way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -7,8 +7,20 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from pmc_ref.errors import PMCError
+from pmc_ref.errors import PMCError, Remedy
 
+#: For each means of a `Remedy`, the option that stands for it. Others can be used only in Python.
+OPTIONS = {
+    "bounds=": "--bounds",
+    "columns=": "--columns",
+    "shared_prior=": "--shared-prior",
+    "fusion.estimate": "--estimator fusion",
+    "product.estimate": "--estimator product",
+    "check_kernel": "--starts",
+    "independent=True": "--independent",
+    "independent_reference=True": "--independent-reference",
+    "tolerance=": "--tolerance",
+}
 #: The library's messages name Python's arguments; these are the options that stand for them.
 _OPTIONS = {
     r"product\.estimate\(\.\.\., regressor=product\.ols\)": r"Python's \g<0>",
@@ -38,6 +50,13 @@ def say(*lines: str) -> None:
 
 def say_json(document: Any) -> None:
     print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def as_option(remedy: Remedy) -> str:
+    """Put a remedy in the command line's terms."""
+    if remedy.means in OPTIONS:
+        return f"{remedy.action} with {OPTIONS[remedy.means]}"
+    return f"{remedy} in Python" if remedy.means else remedy.action
 
 
 def in_shell_terms(message: str) -> str:

@@ -62,7 +62,7 @@ def run(options: Namespace) -> int:
             if options.output:
                 write_points(options.output, fused.sample(options.size, rng=rng), fused.names)
     except PMCError as error:
-        raise PMCError(_with_paths(str(error), paths)) from None
+        raise PMCError(_with_paths(error.cause, paths), remedies=error.remedies) from None
     outcome = Outcome(paths, factors, estimator, prior, options.quantiles, results)
     if options.json:
         say_json(outcome.document())
@@ -150,7 +150,7 @@ def _summaries(
                 try:
                     factor = fusion.summarize(x, rng=rng, bounds=bounds)
                 except PMCError as error:
-                    raise PMCError(f"factor {k}: {error}") from None
+                    raise error.about(k, prefix=f"factor {k}: ") from None
             summaries.append(factor)
             report(k + 1)
     return summaries
