@@ -1,6 +1,7 @@
-"""Gaussian mixtures: evaluating them, multiplying them, and fitting them by EM."""
+"""Mixtures of Gaussians or of Student t distributions, and the EM step that fits them."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from itertools import product
 
@@ -9,15 +10,20 @@ from numpy.typing import NDArray
 from scipy import special
 
 from pmc_ref._core.checks import Array
+from pmc_ref._core.linalg import inverse, whitener
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Mixture:
-    """Weights ``(m,)``, means ``(m, p)`` and covariances ``(m, p, p)``."""
+    """Weights ``(m,)``, means ``(m, p)`` and covariances ``(m, p, p)``.
+
+    With a finite `df` the components are Student t distributions, and `covs` are their shapes.
+    """
 
     weights: Array
     means: Array
     covs: Array
+    df: float = math.inf
 
     @cached_property
     def roots(self) -> Array:
@@ -27,62 +33,119 @@ class Mixture:
     @cached_property
     def whiteners(self) -> Array:
         """The inverse of each covariance's Cholesky factor."""
-        return _inverse_root(self.covs)
+        return whitener(self.roots)
 
     @cached_property
     def log_peaks(self) -> Array:
         """The log of each weighted component at its mean."""
-        diagonals = np.diagonal(self.whiteners, axis1=1, axis2=2)
-        return np.asarray(np.log(self.weights) + np.log(diagonals / np.sqrt(2 * np.pi)).sum(axis=1))
+        p, half = self.means.shape[1], self.df / 2
+        constant = -p / 2 * math.log(2 * math.pi)
+        if half < math.inf:
+            constant += math.lgamma(half + p / 2) - math.lgamma(half) - p / 2 * math.log(half)
+        log_volumes = np.log(np.diagonal(self.roots, axis1=1, axis2=2)).sum(axis=1)
+        return np.asarray(constant + np.log(self.weights) - log_volumes)
+
+    def standardized(self, x: Array) -> Array:
+        """Return points ``(n, p)`` in each component's standard coordinates, ``(m, p, n)``."""
+        return np.asarray(self.whiteners @ (np.ascontiguousarray(x.T) - self.means[:, :, None]))
+
+    def distances(self, x: Array) -> Array:
+        """Return squared Mahalanobis distances from each component, ``(m, n)``."""
+        z = self.standardized(x)
+        return np.asarray(np.einsum("mpn,mpn->mn", z, z))
+
+    def posterior(self, distances: Array) -> tuple[Array, Array]:
+        """Return the log density at these `distances`, and the components' shares ``(m, n)``."""
+        p, df = self.means.shape[1], self.df
+        falls = distances / 2 if df == math.inf else (df + p) / 2 * np.log1p(distances / df)
+        terms = self.log_peaks[:, None] - falls
+        if len(terms) == 1:
+            return terms[0], np.ones_like(terms)
+        top = terms.max(axis=0)
+        shares = np.exp(np.maximum(terms - top, -200))  # further down, exp is slow for nothing
+        total = shares.sum(axis=0)
+        return top + np.log(total), shares / total
+
+    def log_density(self, x: Array) -> Array:
+        """Return the log density at points ``(n, p)``, in bounded memory."""
+        step = 1 + 1_000_000 // self.means.size
+        if len(x) <= step:
+            return self.posterior(self.distances(x))[0]
+        return np.concatenate([self.log_density(x[i : i + step]) for i in range(0, len(x), step)])
 
     def evaluate(self, x: Array) -> tuple[Array, Array, Array]:
         """Return the log density, the components' shares ``(m, n)``, and the points ``(n, p)``
         in each component's own standard coordinates, ``(p, m, n)``."""
-        local = self.whiteners @ (np.ascontiguousarray(x.T) - self.means[:, :, None])
-        parts = self.log_peaks[:, None] - np.einsum("mpn,mpn->mn", local, local) / 2
-        return *_normalize(parts), local.swapaxes(0, 1)
+        z = self.standardized(x)
+        return *self.posterior(np.einsum("mpn,mpn->mn", z, z)), z.swapaxes(0, 1)
 
-    def sample(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    def sample(self, size: int, *, rng: np.random.Generator) -> Array:
+        """Return independent draws ``(size, p)``."""
+        z = rng.standard_normal((size, self.means.shape[1]))
+        if self.df < math.inf:
+            z *= np.sqrt(self.df / rng.chisquare(self.df, (size, 1)))
+        if len(self.weights) == 1:
+            return np.asarray(self.means + z @ self.roots[0].T)
+        labels = np.cumsum(self.weights)[:-1].searchsorted(rng.random(size))
+        for k, (mean, root) in enumerate(zip(self.means, self.roots, strict=True)):
+            z[labels == k] = mean + z[labels == k] @ root.T
+        return z
+
+    def sobol(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """Return about `size` evenly spread points, and the log density that they follow.
 
         Each component gets a run of a Sobol sequence under a random digital shift, so that
         averages are unbiased and far less noisy than those over independent draws.
         """
+        p, heavy = self.means.shape[1], self.df < math.inf
         counts = np.ceil(size * self.weights).astype(int)
-        bits = _sobol(self.means.shape[1], int(counts.sum() - 1).bit_length())[: counts.sum()]
-        normal = special.ndtri(((bits ^ rng.integers(2**30, size=bits.shape[1])) + 0.5) / 2**30)
-        runs = zip(np.split(normal, np.cumsum(counts)[:-1]), self.means, self.roots, strict=True)
+        bits = _sobol(p + heavy, int(counts.sum() - 1).bit_length())[: counts.sum()]
+        uniform = ((bits ^ rng.integers(2**30, size=p + heavy)) + 0.5) / 2**30
+        z = special.ndtri(uniform[:, :p])
+        if heavy:
+            z *= np.sqrt(self.df / 2 / special.gammaincinv(self.df / 2, uniform[:, p:]))
+        runs = zip(np.split(z, np.cumsum(counts)[:-1]), self.means, self.roots, strict=True)
         x = np.concatenate([mean + run @ root.T for run, mean, root in runs])
-        followed = Mixture(counts / len(x), self.means, self.covs)
-        parts = np.array_split(x, 1 + x.size * len(counts) // 1_000_000)
-        return x, np.concatenate([followed.evaluate(part)[0] for part in parts])
+        return x, replace(self, weights=counts / len(x)).log_density(x)
 
-    def refit(self, x: Array, shares: Array) -> "Mixture":
-        """Give each component the moments of the points `x` under its row of `shares`.
+    def em_step(
+        self,
+        x: Array,
+        counts: Array | float = 1.0,
+        inertia: float = 0.0,
+        anchor: Array | None = None,
+    ) -> tuple["Mixture", float]:
+        """Take one step of expectation-maximisation (Peel and McLachlan, 2000), with `df` fixed.
 
-        A component that rests on few points keeps much of its present shape.
+        Each point stands for `counts` independent draws. Each component also gets `inertia`
+        imaginary draws about its present mean, with the covariance `anchor` or else its own, so
+        that one which rests on few points cannot collapse.
+
+        Returns the new mixture, and the log likelihood of this one.
         """
-        shares = shares + 1e-100
-        totals = shares.sum(axis=1)
-        shares /= totals[:, None]
-        means = shares @ x
-        covs = [(w * (x - mean).T) @ (x - mean) for w, mean in zip(shares, means, strict=True)]
-        kept = 1 / (1 + 1 / ((x.shape[1] + 2) * (shares**2).sum(axis=1)))
-        kept[totals < 1e-50] = 1
-        return Mixture(
-            totals / totals.sum(),
-            means + kept[:, None] * (self.means - means),
-            kept[:, None, None] * self.covs + (1 - kept[:, None, None]) * covs,
-        )
+        # E step: share each point out among the components.
+        distances = self.distances(x)
+        log_density, shares = self.posterior(distances)
+        shares = shares * counts
+        sizes = shares.sum(axis=1) + 1e-100
+        if self.df < math.inf:  # far points count for less in a t
+            shares *= (self.df + x.shape[1]) / (self.df + distances)
+        # M step: give each component the moments of its share, and of the imaginary draws.
+        fitted = from_shares(x, shares)
+        kept = (inertia / (inertia + sizes))[:, None, None]
+        means = fitted.means + kept[:, 0] * (self.means - fitted.means)
+        covs = fitted.covs + kept * ((self.covs if anchor is None else anchor) - fitted.covs)
+        likelihood = float((counts * log_density).sum())
+        return Mixture(sizes / sizes.sum(), means, covs, self.df), likelihood
 
     def times(self, other: "Mixture", limit: int = 32) -> "Mixture":
-        """Multiply two mixtures, and keep about `limit` of the product's components.
+        """Multiply two Gaussian mixtures, and keep about `limit` of the product's components.
 
         Each component of `other` keeps its own best partners, so that a mode which looks
         negligible now is still there if later factors favour it.
         """
         gaps = other.means - self.means[:, None]
-        whiteners = _inverse_root(self.covs[:, None] + other.covs)
+        whiteners = whitener(np.linalg.cholesky(self.covs[:, None] + other.covs))
         distances = np.einsum("ijab,ijb->ija", whiteners, gaps)
         log_weights = np.log(self.weights)[:, None] + np.log(other.weights)
         log_weights += (np.log(np.diagonal(whiteners, axis1=2, axis2=3)) - distances**2 / 2).sum(2)
@@ -95,6 +158,19 @@ class Mixture:
             self.means[i] + np.einsum("kab,kb->ka", gains, distances[i, j]),
             (covs + covs.swapaxes(1, 2)) / 2,
         )
+
+    def __repr__(self) -> str:
+        return f"Mixture(components={len(self.weights)}, df={self.df:.3g})"
+
+
+def from_shares(x: Array, shares: Array, df: float = math.inf) -> Mixture:
+    """Give each component the moments of the points `x` under its row of `shares`, ``(m, n)``."""
+    totals = shares.sum(axis=1, keepdims=True) + 1e-100
+    shares = shares / totals
+    means = shares @ x
+    centred = np.ascontiguousarray(x.T) - means[:, :, None]
+    covs = (centred * shares[:, None]) @ centred.swapaxes(1, 2)
+    return Mixture(totals[:, 0] / totals.sum(), means, covs, df)
 
 
 def gaussian(x: Array) -> Mixture:
@@ -109,18 +185,18 @@ def fit_mixture(x: Array, weight: float, least: int, most: int) -> Mixture:
     those past `most` never.
     """
     start = gaussian(x)
-    cells, counts = _cells(start.evaluate(x)[2][:, 0])
+    cells, counts = _cells(start.standardized(x)[0].T)
     counts = counts * weight
-    centres = cells[1 : x.shape[1] + 1].T
-    mixture, likelihood = _em(gaussian(centres), cells, counts, steps=2)
-    best, bar = mixture, likelihood - len(cells) - 5  # Akaike's price for a component, and a margin
+    price = (x.shape[1] + 1) * (x.shape[1] + 2) / 2 + 5  # Akaike's for a component, and a margin
+    mixture, likelihood = _em(gaussian(cells), cells, counts, steps=2)
+    best, bar = mixture, likelihood - price
     while (m := len(mixture.weights)) < most and (mixture is best or m < least):
-        splits = _splits(mixture, centres, counts, min(most - m, max(m // 2, 1)), m < least)
+        splits = _splits(mixture, cells, counts, min(most - m, max(m // 2, 1)), m < least)
         if not splits:
             break
         trials = [_em(split, cells, counts, 6) for split in splits]
         mixture, likelihood = _em(max(trials, key=lambda trial: trial[1])[0], cells, counts, 100)
-        if (score := likelihood - len(mixture.weights) * (len(cells) + 5)) > bar:
+        if (score := likelihood - len(mixture.weights) * price) > bar:
             best, bar = mixture, score
     return _unwhiten(best, start)
 
@@ -128,7 +204,7 @@ def fit_mixture(x: Array, weight: float, least: int, most: int) -> Mixture:
 def fit_patches(x: Array, side: int) -> Mixture:
     """Fit a mixture that has one narrow component in each patch of a grid over the points."""
     start = gaussian(x)
-    cells, counts = _cells(start.evaluate(x)[2][:, 0])
+    cells, counts = _cells(start.standardized(x)[0].T)
     p = x.shape[1]
     ticks = special.ndtri((np.arange(side) + 0.5) / side)
     means = np.array(list(product(ticks, repeat=p)))
@@ -145,45 +221,30 @@ def _unwhiten(mixture: Mixture, frame: Mixture) -> Mixture:
 
 
 def _cells(z: Array) -> tuple[Array, Array]:
-    """Return the statistics 1, z_i and z_i z_j (i ≤ j) of points ``(p, n)``, and their counts.
+    """Return standardised points ``(n, p)`` and their counts.
 
     On a line or a plane, close neighbours are averaged into one cell, which makes EM far cheaper.
     """
-    p, n = z.shape
-    padded = np.vstack([np.ones(n), z])
-    statistics = np.concatenate([padded[i] * padded[i:] for i in range(p + 1)])
+    n, p = z.shape
     if p > 2:
-        return statistics, np.ones(n)
+        return z, np.ones(n)
     # A cell is narrow both in distance and in rank, so it suits gaps and heavy tails alike.
-    scores = special.ndtri((z.argsort(axis=1).argsort(axis=1) + 0.5) / n)
-    index = np.round((z + scores) * (16 if p == 1 else 4))
+    scores = special.ndtri((z.argsort(axis=0).argsort(axis=0) + 0.5) / n)
+    index = np.round((z + scores) * (16 if p == 1 else 4)).T
     _, cell, counts = np.unique(index[0] + 1e5 * index[-1], return_inverse=True, return_counts=True)
-    return np.array([np.bincount(cell, row) for row in statistics]) / counts, counts.astype(float)
+    return (np.array([np.bincount(cell, row) for row in z.T]) / counts).T, counts.astype(float)
 
 
-def _em(mixture: Mixture, cells: Array, counts: Array, steps: int) -> tuple[Mixture, float]:
-    """Improve a mixture by expectation-maximisation; return it with its log likelihood."""
+def _em(mixture: Mixture, x: Array, counts: Array, steps: int) -> tuple[Mixture, float]:
+    """Repeat the EM step until it gains little; return the mixture with its log likelihood."""
     m, p = mixture.means.shape
-    rows, columns = np.triu_indices(p + 1)
-    halves = np.where(rows == columns, 0.5, 1)
-    moments, likelihood = np.empty((m, p + 1, p + 1)), -np.inf
+    likelihood = -np.inf
     for _ in range(steps):
-        # E step. A component's log density is linear in the cells' statistics.
-        whiteners = mixture.whiteners
-        affine = np.concatenate([-whiteners @ mixture.means[:, :, None], whiteners], axis=2)
-        forms = (affine.swapaxes(1, 2) @ affine)[:, rows, columns] * halves
-        log_density, shares = _normalize(mixture.log_peaks[:, None] - forms @ cells)
-        previous, likelihood = likelihood, float(log_density @ counts)
-        if abs(likelihood - previous) < 0.003 * m * len(cells):
+        precision = np.einsum("m,mai,maj->ij", mixture.weights, *[mixture.whiteners] * 2)
+        previous, anchor = likelihood, inverse(precision) + 1e-9 * np.eye(p)
+        mixture, likelihood = mixture.em_step(x, counts, 1, anchor)
+        if abs(likelihood - previous) < 0.0015 * m * (p + 1) * (p + 2):
             break
-        # M step. One imaginary draw of typical spread stops a component from collapsing.
-        moments[:, rows, columns] = moments[:, columns, rows] = (shares * counts) @ cells.T
-        sizes = moments[:, :1, :1] + 1e-10
-        means = moments[:, :1, 1:] / sizes
-        precision = np.einsum("m,mai,maj->ij", mixture.weights, whiteners, whiteners)
-        scatter = moments[:, 1:, 1:] - sizes * means.swapaxes(1, 2) * means
-        covs = (scatter + np.linalg.inv(precision)) / (sizes + 1) + 1e-12 * np.eye(p)
-        mixture = Mixture(sizes.ravel() / sizes.sum(), means[:, 0], covs)
     return mixture, likelihood
 
 
@@ -227,18 +288,3 @@ def _sobol(p: int, log_size: int) -> NDArray[np.int64]:
     from scipy.stats import qmc
 
     return np.asarray(qmc.Sobol(p, scramble=False).random_base2(log_size) * 2**30, dtype=np.int64)
-
-
-def _normalize(parts: Array) -> tuple[Array, Array]:
-    """Return the log of the sum of ``exp(parts)`` down each column, and each part's share."""
-    top = parts.max(axis=0)
-    shares = np.exp(np.maximum(parts - top, -200))  # further down, exp is slow and changes nothing
-    total = shares.sum(axis=0)
-    return top + np.log(total), shares / total
-
-
-def _inverse_root(covs: Array) -> Array:
-    """Invert Cholesky factors, accurately even if the coordinates' units are far apart."""
-    roots = np.linalg.cholesky(covs)
-    scales = np.diagonal(roots, axis1=-2, axis2=-1)
-    return np.asarray(np.linalg.inv(roots / scales[..., None]) / scales[..., None, :])

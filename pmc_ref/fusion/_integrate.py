@@ -130,7 +130,7 @@ def adapt(integrand: Integrand, rng: np.random.Generator) -> tuple[Mixture, floa
     """
     mixture, efficiency = integrand.outline(), 0.0
     for attempt in range(30):
-        y, log_proposal = _widened(mixture).sample(2048 + 50 * len(integrand.low), rng)
+        y, log_proposal = _widened(mixture).sobol(2048 + 50 * len(integrand.low), rng)
         log_weights = integrand(y)[0][0] - log_proposal
         if np.isinf(log_weights).all():
             break
@@ -143,7 +143,8 @@ def adapt(integrand: Integrand, rng: np.random.Generator) -> tuple[Mixture, floa
             if _efficiency(log_weights) > 0.05:
                 break
             log_weights /= 2
-        mixture = mixture.refit(y, mixture.evaluate(y)[1] * special.softmax(log_weights))
+        counts = special.softmax(log_weights) * len(y) * _efficiency(log_weights)
+        mixture = mixture.em_step(y, counts, inertia=y.shape[1] + 2)[0]
     return _widened(mixture), efficiency
 
 

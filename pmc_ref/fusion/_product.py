@@ -62,7 +62,7 @@ class Product:
         self._proposal, efficiency = adapt(integrand, rng)
         draws = min(summary.effective_draws for summary in self.summaries)
         size = 2 ** round(np.log2(np.clip(draws / (2 * efficiency**2 + 1e-9), 2**13, 2**17)))
-        runs = [self._proposal.sample(size // REPEATS, rng) for _ in range(REPEATS)]
+        runs = [self._proposal.sobol(size // REPEATS, rng) for _ in range(REPEATS)]
         y, log_proposal = (np.concatenate(part) for part in zip(*runs, strict=True))
         log_densities, beyond = integrand(y, rival=True)
         log_weights = log_densities - log_proposal
@@ -270,7 +270,7 @@ def _require_prior_support(integrand: Integrand, rng: np.random.Generator) -> No
     """Refuse a prior that is zero where the factors have mass, as they cannot contain it."""
     assert integrand.prior
     plain = Integrand(integrand.summaries, None)
-    y, log_proposal = adapt(plain, rng)[0].sample(4096, rng)
+    y, log_proposal = adapt(plain, rng)[0].sobol(4096, rng)
     weights = special.softmax(plain(y)[0][0] - log_proposal)
     x, weights = plain.points(y[weights > 0]), weights[weights > 0]
     if (share := weights @ np.isinf(integrand.prior(x))) > 0.1:

@@ -25,6 +25,8 @@ def encode(summary: Any) -> str:
     """Write a summary's fields, nested as they are. An open end of an interval is null."""
 
     def plain(value: Any) -> Any:
+        if isinstance(value, Mixture):
+            return {key: getattr(value, key).tolist() for key in ("weights", "means", "covs")}
         if is_dataclass(value):
             return {f.name.lstrip("_"): plain(getattr(value, f.name)) for f in fields(value)}
         if isinstance(value, np.ndarray):

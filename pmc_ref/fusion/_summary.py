@@ -237,7 +237,7 @@ def _best_fit(
 
 def _normalized(model: Tilted, guide: Mixture, z: Array, rng: np.random.Generator) -> Array:
     """Return the model's normalised log density at `z`, by importance sampling from `guide`."""
-    points, log_guide = guide.sample(len(z), rng)
+    points, log_guide = guide.sobol(len(z), rng)
     log_total = special.logsumexp(model.log_density(points) - log_guide) - np.log(len(points))
     return np.asarray(model.log_density(z) - log_total)
 

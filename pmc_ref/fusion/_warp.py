@@ -183,14 +183,11 @@ def _fit_student(z: Array) -> tuple[Mixture, float]:
     low, middle, high = np.quantile(z, [0.2, 0.5, 0.8], axis=0)
     ellipse = Mixture(np.ones(1), middle[None], np.diag((high - low) ** 2 / 4)[None])
     for _ in range(12):
-        squares = (((z - ellipse.means) @ ellipse.whiteners[0].T) ** 2).sum(axis=1)
-        typical = np.sort(squares)[((np.arange(300) + 0.5) / 300 * len(z)).astype(int)]
+        squares = np.sort(ellipse.distances(z)[0])
+        typical = squares[((np.arange(300) + 0.5) / 300 * len(z)).astype(int)]
         df = dfs[_log_student(typical, dfs[:, None], p).sum(axis=1).argmax()]
-        weights = 1 / (df + squares)
-        mean = weights @ z / weights.sum()
-        cov = (weights * (z - mean).T) @ (z - mean) / weights.sum()
-        ellipse = Mixture(np.ones(1), mean[None], cov[None])
-    return ellipse, float(df)
+        ellipse = replace(ellipse, df=df).em_step(z)[0]
+    return replace(ellipse, df=np.inf), float(df)
 
 
 def _log_student(squares: Array, df: float | Array, p: int) -> Array:
