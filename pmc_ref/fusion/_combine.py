@@ -6,7 +6,7 @@ import numpy as np
 
 from pmc_ref._core.checks import PointFunction, brief, check_rng
 from pmc_ref.errors import PMCError
-from pmc_ref.fusion._integrate import Integrand
+from pmc_ref.fusion._fitted import multiply
 from pmc_ref.fusion._product import Product
 from pmc_ref.fusion._summary import Summary
 
@@ -72,7 +72,7 @@ def combine(
         _require_match(factors[0], summary, k)
     if len(factors) < 2:
         raise PMCError(f"a product needs at least two summaries, not {len(factors)}")
-    return Product(Integrand(factors, shared_prior), rng)
+    return multiply(factors, [], shared_prior, rng)
 
 
 def _require_match(first: Summary, other: Summary, k: int) -> None:

@@ -1,139 +1,103 @@
-"""The product of fitted densities, and an importance sampler that adapts to it."""
+"""Adaptive importance sampling: weighted points that stand for any unnormalised density."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import reduce
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
-from pmc_ref._core.checks import Array, PointFunction
-from pmc_ref._core.density import checked_density
+from pmc_ref._core.checks import Array
 from pmc_ref._stats.mixtures import Mixture
-from pmc_ref.fusion._blocks import common_blocks
+from pmc_ref.errors import PMCError
 from pmc_ref.fusion._bounds import from_line, to_line
-from pmc_ref.fusion._pooling import pool_skew
-from pmc_ref.fusion._summary import Summary
+
+#: The integral is repeated with this many random shifts, to measure its own error.
+REPLICATES = 8
+
+LogDensity = Callable[[Array], Array]
 
 
-class Integrand:
-    """The product as a density of y, where each bounded coordinate is stretched onto the line."""
+class NoMassError(PMCError):
+    """The density was zero at every point that was tried."""
 
-    def __init__(self, summaries: Sequence[Summary], shared_prior: PointFunction | None) -> None:
-        self.summaries = summaries
-        self.prior = (
-            None if shared_prior is None else checked_density(shared_prior, name="shared_prior")
-        )
-        # Where each summary's columns are among the first one's.
-        first = summaries[0].names or ()
-        self.orders = [
-            np.array([first.index(n) for n in s.names]) if first and s.names else np.arange(s.dim)
-            for s in summaries
-        ]
-        self.inverses = [np.argsort(order) for order in self.orders]
-        boxes = [
-            box[inverse]
-            for s, inverse in zip(summaries, self.inverses, strict=True)
-            for box in (s.bounds, s._warp.support)
-        ]
-        self.low, self.high = np.max(boxes, axis=0)[:, 0], np.min(boxes, axis=0)[:, 1]
-        merges = common_blocks([s.size for s in summaries], [s._run for s in summaries])
-        models, self.rivals = [], []
-        for s, merge in zip(summaries, merges, strict=True):
-            models.append(replace(s._model, noise=merge @ s._model.noise))
-            self.rivals.append(replace(s._rival, noise=merge @ s._rival.noise))
-        plain = {k: j for k, j in enumerate(self.inverses) if not summaries[k]._warp.active}
-        self.models = pool_skew(models, self.rivals, plain)
 
-    def points(self, y: Array) -> Array:
-        """Map `y` to the original coordinates."""
-        return np.column_stack(list(map(from_line, y.T, self.low, self.high)))
+@dataclass(frozen=True, eq=False)
+class Importance:
+    """A log density of x, and a proposal for it in y, where each bounded column fills the line."""
 
-    def warped(self, k: int, x: Array) -> tuple[Array, Array]:
-        """Return points in the coordinates of factor `k`'s model, and the log Jacobian."""
-        return self.summaries[k]._warp(x[:, self.orders[k]])
+    log_density: LogDensity
+    low: Array
+    high: Array
+    proposal: Mixture
 
-    def __call__(self, y: Array, *, rival: bool = False) -> tuple[Array, Array]:
-        """Return the chosen and the rival log density ``(2, n)``, and whether each factor's
-        density is lower there than at any of its draws, ``(K, n)``."""
-        x, count = self.points(y), len(self.summaries)
+    def weigh(self, y: Array, log_proposal: Array) -> tuple[Array, Array]:
+        """Return the points x that `y` stands for, and their log weights."""
+        x = np.column_stack(list(map(from_line, y.T, self.low, self.high)))
         inside = ((x > self.low) & (x < self.high)).all(axis=1)
-        log_densities, beyond = (
-            np.full((1 + rival, len(y)), -np.inf),
-            np.ones((count, len(y)), bool),
-        )
-        if not inside.any():
-            return log_densities, beyond
-        x = x[inside]
-        total = np.zeros((1 + rival, len(x)))
-        total -= sum(to_line(*column)[1] for column in zip(x.T, self.low, self.high, strict=True))
-        for k, summary in enumerate(self.summaries):
-            z, log_jacobian = self.warped(k, x)
-            values = [fit.log_density(z) for fit in (self.models[k], self.rivals[k])[: 1 + rival]]
-            total += values + log_jacobian
-            beyond[k, inside] = values[0] < summary._floor
-        if self.prior:
-            log_prior = self.prior(x)  # where the prior is zero, so is every factor
-            total -= (count - 1) * np.where(log_prior > -np.inf, log_prior, np.inf)
-        log_densities[:, inside] = total
-        return log_densities, beyond
+        log_weights = np.full(len(x), -np.inf)
+        if inside.any():
+            columns = zip(x[inside].T, self.low, self.high, strict=True)
+            log_slope = sum(to_line(*column)[1] for column in columns)
+            log_weights[inside] = self.log_density(x[inside]) - log_slope - log_proposal[inside]
+        return x, log_weights
 
-    def shifts(self, x: Array, pulls: Array) -> tuple[Array, Array, Array]:
-        """Return how far each block of draws moved some means ``(blocks, q)``, under the models
-        and under the rivals; and what the skew that Gaussian models omit would add, with its
-        blocks' noise, ``(1 + blocks, q)``.
-
-        `pulls` is weight × (h - mean) at the points `x`. Blocks are summed across factors, which
-        allows for a shared seed.
-        """
-        blocks, q = len(self.models[0].noise), pulls.shape[1]
-        total, skew = np.zeros((2, blocks, q)), np.zeros((1 + blocks, q))
-        for k, (model, rival) in enumerate(zip(self.models, self.rivals, strict=True)):
-            z = self.warped(k, x)[0]
-            slopes = rival.slopes(z, pulls)
-            own, other = model.noise @ model.slopes(z, pulls), rival.noise @ slopes
-            # A sharp warp has noise of its own, which the model's polynomials miss and a rival
-            # made of patches overstates.
-            if len(rival.base.weights) > len(model.base.weights) and not self.summaries[k]._warp.df:
-                own = (own + other) / 2
-            total += own, other
-            if len(rival.base.weights) == 1 and not model.tilted:
-                rows = [row for row in rival.basis.cubic if row < len(slopes)]
-                skew += np.vstack([rival.coefficients, rival.noise])[:, rows] @ slopes[rows]
-        return total[0], total[1], skew
-
-    def outline(self) -> Mixture:
-        """Multiply the factors' rough mixtures, and carry the result over to y."""
-        outlines = [
-            Mixture(s._outline.weights, s._outline.means[:, j], s._outline.covs[:, j][:, :, j])
-            for s, j in zip(self.summaries, self.inverses, strict=True)
-        ]
-        rough = reduce(Mixture.times, outlines)
-        means, scales = rough.means.copy(), np.sqrt(np.diagonal(rough.covs, axis1=1, axis2=2))
-        slopes = np.ones_like(means)
-        for j in np.flatnonzero(np.isfinite(self.low) | np.isfinite(self.high)):
-            low, high = self.low[j], self.high[j]
-            margin = np.minimum(scales[:, j], high - low) / 3
-            means[:, j], log_slope = to_line(
-                means[:, j].clip(low + margin, high - margin), low, high
-            )
-            slopes[:, j] = np.minimum(np.exp(log_slope), 1.5 / scales[:, j])
-        weights = np.sqrt(rough.weights)  # flattened, as pruning leaves them unreliable
-        covs = rough.covs * slopes[:, :, None] * slopes[:, None]
-        return Mixture(weights / weights.sum(), means, covs)
+    def independent(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """Return independent points of the proposal, and their log weights."""
+        y = self.proposal.sample(size, rng=rng)
+        return self.weigh(y, self.proposal.log_density(y))
 
 
-def adapt(integrand: Integrand, rng: np.random.Generator) -> tuple[Mixture, float]:
-    """Fit a proposal to the integrand by population Monte Carlo; also return its efficiency.
+@dataclass(frozen=True, eq=False)
+class WeightedPoints:
+    """Points ``(n, p)`` with log weights, each from one of `REPLICATES` independent replicates.
 
-    Each round weighs points from the mixture and refits it to them (Cappé et al., 2008).
+    `source`, if any, can weigh more points.
     """
-    mixture, efficiency = integrand.outline(), 0.0
+
+    x: Array
+    log_weights: Array
+    replicate: NDArray[np.intp]
+    source: Importance | None
+
+    @cached_property
+    def weights(self) -> Array:
+        """The weights, which add up to one."""
+        return np.asarray(special.softmax(self.log_weights))
+
+    def mean(self, values: Array) -> Array:
+        """Return the weighted mean of each column of ``(n, q)``."""
+        origin = values[self.weights.argmax()]  # so that a constant comes back exactly
+        return np.asarray(origin + self.weights @ (values - origin))
+
+    def variance(self, deviations: Array) -> Array:
+        """Return the squared error of a mean, given each point's deviations from it ``(n, q)``."""
+        totals = (self.weights * (self.replicate == np.arange(REPLICATES)[:, None])) @ deviations
+        return np.asarray(REPLICATES * totals.var(axis=0, ddof=1))
+
+
+def integrate(
+    log_density: LogDensity,
+    outline: Mixture,
+    low: Array,
+    high: Array,
+    rng: np.random.Generator,
+    *,
+    draws: float = 0,
+) -> WeightedPoints:
+    """Return weighted points of a density on the box from `low` to `high`.
+
+    `outline` shows roughly where its modes are. There are enough points for their error to be
+    small beside that of `draws` independent draws.
+    """
+    mixture, efficiency = _onto_line(outline, low, high), 0.0
     for attempt in range(30):
-        y, log_proposal = _widened(mixture).sobol(2048 + 50 * len(integrand.low), rng)
-        log_weights = integrand(y)[0][0] - log_proposal
+        source = Importance(log_density, low, high, _widened(mixture))
+        y, log_proposal = source.proposal.sobol(2048 + 50 * len(low), rng)
+        log_weights = source.weigh(y, log_proposal)[1]
         if np.isinf(log_weights).all():
-            break
+            raise NoMassError("the product is zero wherever the factors overlap")
         previous, efficiency = efficiency, _efficiency(log_weights)
         if efficiency > 0.75 and (attempt or len(mixture.weights) == 1):
             break
@@ -145,7 +109,27 @@ def adapt(integrand: Integrand, rng: np.random.Generator) -> tuple[Mixture, floa
             log_weights /= 2
         counts = special.softmax(log_weights) * len(y) * _efficiency(log_weights)
         mixture = mixture.em_step(y, counts, inertia=y.shape[1] + 2)[0]
-    return _widened(mixture), efficiency
+
+    size = 2 ** round(np.log2(np.clip(draws / (2 * efficiency**2 + 1e-9), 2**13, 2**17)))
+    runs = [source.proposal.sobol(size // REPLICATES, rng) for _ in range(REPLICATES)]
+    x, log_weights = source.weigh(*(np.concatenate(part) for part in zip(*runs, strict=True)))
+    replicate = np.arange(len(x)) * REPLICATES // len(x)
+    kept = special.softmax(log_weights) > 1e-12  # so h never sees the far tails
+    return WeightedPoints(x[kept], log_weights[kept], replicate[kept], source)
+
+
+def _onto_line(rough: Mixture, lows: Array, highs: Array) -> Mixture:
+    """Carry a mixture roughly over to y."""
+    means, scales = rough.means.copy(), np.sqrt(np.diagonal(rough.covs, axis1=1, axis2=2))
+    slopes = np.ones_like(means)
+    for j in np.flatnonzero(np.isfinite(lows) | np.isfinite(highs)):
+        low, high = lows[j], highs[j]
+        margin = np.minimum(scales[:, j], high - low) / 3
+        means[:, j], log_slope = to_line(means[:, j].clip(low + margin, high - margin), low, high)
+        slopes[:, j] = np.minimum(np.exp(log_slope), 1.5 / scales[:, j])
+    weights = np.sqrt(rough.weights)  # flattened, as pruning leaves them unreliable
+    covs = rough.covs * slopes[:, :, None] * slopes[:, None]
+    return Mixture(weights / weights.sum(), means, covs)
 
 
 def _widened(mixture: Mixture) -> Mixture:

@@ -17,7 +17,7 @@ def as_law(law: Any, name: str) -> Draws:
     """Return draws as they are, and a distribution as enough draws to give smooth curves."""
     rng = np.random.default_rng(0)  # fixed, so that a picture depends on its arguments alone
     if isinstance(law, Product):
-        size = max(20_000, 200_000 // law.summaries[0].dim)
+        size = max(20_000, 200_000 // law.dim)
         return Draws(law.sample(size, rng=rng)[np.newaxis], law.names)
     if isinstance(law, targets.Target) or hasattr(law, "rvs"):
         target = targets.from_scipy(law)
