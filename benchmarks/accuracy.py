@@ -1,8 +1,10 @@
 """Accuracy and coverage of product.estimate and fusion.estimate, on default settings.
 
-python -m benchmarks.accuracy grid SCENARIOS.json --replicates 400
+python -m benchmarks.accuracy grid --replicates 400
 python -m benchmarks.accuracy own --estimator fusion
 python -m benchmarks.accuracy magic magic04.data
+
+The MAGIC data are at https://archive.ics.uci.edu/dataset/159/magic+gamma+telescope.
 """
 
 import argparse
@@ -120,20 +122,20 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("study", choices=["grid", "own", "magic"])
-    parser.add_argument("path", nargs="?", help="the scenarios' file, or the MAGIC data file")
+    parser.add_argument("path", nargs="?", help="the MAGIC data file")
     parser.add_argument("--estimator", choices=["product", "fusion"], default="product")
     parser.add_argument("--replicates", type=int, default=400)
     parser.add_argument("--only", default="", help="a regular expression for problem names")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir()) / "pmc_ref_magic")
     options = parser.parse_args()
-    if options.study != "own" and not options.path:
-        parser.error(f"{options.study} needs its file's path")
+    if options.study == "magic" and not options.path:
+        parser.error("magic needs the path of magic04.data")
     run = estimator(options.estimator)
     if options.study == "magic":
         magic(run, options)
     elif options.study == "grid":
-        study(problems.published_grid(options.path), run, options)
+        study(problems.published_grid(), run, options)
     else:
         study(problems.own_problems(), run, options)
 

@@ -1,12 +1,13 @@
 """Products with known moments. Every truth is a closed form or a quadrature, never our code."""
 
-import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 from scipy import signal, special, stats
+
+from benchmarks import published
 
 SIZE = 10_000
 
@@ -35,18 +36,6 @@ def midpoints(low, high, count=400_000):
     return low + (high - low) * (np.arange(count) + 0.5) / count
 
 
-class Mixture:
-    def __init__(self, weights, means, sds):
-        self.weights, self.means, self.sds = map(np.array, (weights, means, sds))
-
-    def rvs(self, size, random_state):
-        which = random_state.choice(len(self.weights), size, p=self.weights)
-        return random_state.normal(self.means[which], self.sds[which])
-
-    def pdf(self, x):
-        return stats.norm.pdf(x[:, None], self.means, self.sds) @ self.weights
-
-
 def independent(laws, sizes=None):
     sizes = sizes or [SIZE] * len(laws)
     return lambda rng: [
@@ -54,40 +43,21 @@ def independent(laws, sizes=None):
     ]
 
 
-def published_grid(path):
-    """Upstream's 22 scenarios, from a JSON list.
-
-    Each has a `name`; `factors`, each with `mean` and `sd` or `cov_diag`, or `weights`, `means` and
-    `sds`, or a Beta's `a` and `b`; and `truth` and `mse`, both keyed by "identity" and "square".
-    An `mse` maps each method to its published error.
-    """
+def published_grid():
+    """Upstream's 22 scenarios, with the errors that it published."""
     problems = []
-    for scenario in json.loads(Path(path).read_text()):
-        laws = [_published_law(factor) for factor in scenario["factors"]]
-        is_beta, is_flat = "a" in scenario["factors"][0], "cov_diag" not in scenario["factors"][0]
-        cells = [scenario["mse"][h] for h in ("identity", "square")]
-        problems.append(
-            Problem(
-                scenario["name"],
-                independent(laws),
-                np.reshape([scenario["truth"][h] for h in ("identity", "square")], (2, -1)),
-                bounds=[(0, 1)] if is_beta else None,
-                published={name: np.array([cell[name] for cell in cells]) for name in cells[0]},
-                densities=[law.pdf for law in laws] if is_flat else None,
-                grid=midpoints(0, 1, 20_000) if is_beta else midpoints(-9, 9, 20_000),
-            )
-        )
+    for name, (laws, *errors) in published.SCENARIOS.items():
+        bounds = [(0, 1)] if name.startswith("beta") else None
+        low, high = bounds[0] if bounds else (-9, 9)
+        if name == "dimension_2":
+            problem = plane(name, laws, high)
+        else:
+            problem = line(name, laws, low, high, bounds=bounds)
+            densities = [law.pdf for law in laws]
+            problem = replace(problem, densities=densities, grid=midpoints(low, high, 20_000))
+        by_method = dict(zip(published.METHODS, np.transpose(errors), strict=True))
+        problems.append(replace(problem, published=by_method))
     return problems
-
-
-def _published_law(factor):
-    if "a" in factor:
-        return stats.beta(**factor)
-    if "weights" in factor:
-        return Mixture(**factor)
-    if "sd" in factor:
-        return stats.norm(factor["mean"], factor["sd"])
-    return stats.multivariate_normal(factor["mean"], np.diag(factor["cov_diag"]))
 
 
 def line(name, laws, low, high, *, draw=None, bounds=None):
@@ -230,7 +200,10 @@ def own_problems():
 
 
 def magic_model(path):
-    """The MAGIC telescope's logistic regression: signed rows, so the likelihood is σ(rows @ β)."""
+    """The MAGIC telescope's logistic regression: signed rows, so the likelihood is σ(rows @ β).
+
+    The data are R. Bock's, at https://archive.ics.uci.edu/dataset/159/magic+gamma+telescope.
+    """
     table = np.loadtxt(path, delimiter=",", converters={10: lambda label: label == "g"})
     features = np.column_stack([np.ones(len(table)), stats.zscore(table[:, :10])])
     return features * (2 * table[:, 10:] - 1)
