@@ -1,15 +1,15 @@
 """The result of a Markov chain sampler."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from pmc_ref._core.checks import Array, PointFunction, evaluate_h, show, unit_of
+from pmc_ref._core.checks import Array, PointFunction
 from pmc_ref._draws import Draws
-from pmc_ref._stats import mixing
-from pmc_ref.errors import MixingError
+from pmc_ref._stats import convergence, mixing
+from pmc_ref._stats.average import average
+from pmc_ref._stats.means import why_no_mean
 from pmc_ref.results import Estimate
 
 __all__ = ["Chains"]
@@ -54,8 +54,8 @@ class Chains:
         ------
         MixingError
             If chains are stuck or share random numbers; if a coordinate, its tails or a value of
-            `h` has R-hat above 1.05; if there are fewer than 100 effective draws; or if `h` has
-            tails too heavy for an error bar.
+            `h` has R-hat above 1.05 by more than chance, or under 50 effective draws; or if `h`
+            has tails too heavy for an error bar.
 
         Examples
         --------
@@ -63,8 +63,9 @@ class Chains:
         >>> print(chains.estimate(lambda x: x[:, 0] ** 2).value.round(1))
         1.0
         """
-        _require_mixed(Draws(self.draws, self.names))
-        return average(self.draws, h, self.names, mixing.mean_ess, "mean over chains")
+        draws = Draws(self.draws, self.names)
+        mixing.require_mixed(draws, "the chains")
+        return average(draws, h, independent=False)
 
     def summary(self) -> Any:
         """Return a DataFrame of each coordinate's moments, quantiles and diagnostics.
@@ -80,14 +81,23 @@ class Chains:
         import pandas as pd
 
         undefined = mixing.why_undefined(Draws(self.draws))
-        statistics = (mixing.mcse, mixing.bulk_ess, mixing.tail_ess, mixing.rhat)
+        statistics = (
+            convergence.mcse,
+            convergence.bulk_ess,
+            convergence.tail_ess,
+            convergence.rhat,
+        )
         rows = []
         for x in map(np.ascontiguousarray, np.moveaxis(self.draws, 2, 0)):
             usable = not undefined and np.ptp(x) > 0
             mcse, *others = (statistic(x) if usable else np.nan for statistic in statistics)
-            problem = undefined or mixing.why_in_step(x) or _problem(x) or ""
-            quantiles = np.quantile(x, [0.05, 0.5, 0.95])
-            rows.append([x.mean(), mcse, x.std(ddof=int(x.size > 1)), *quantiles, *others, problem])
+            problem = (
+                undefined
+                or mixing.assess(x).problem
+                or why_no_mean(x.ravel(), None, convergence.mean_ess(x))
+            )
+            sd, quantiles = convergence.standard_deviation(x), np.quantile(x, [0.05, 0.5, 0.95])
+            rows.append([x.mean(), mcse, sd, *quantiles, *others, problem or ""])
         header = "mean mcse sd q5 q50 q95 ess_bulk ess_tail rhat problem"
         return pd.DataFrame(rows, index=list(self.to_dict()), columns=header.split())
 
@@ -106,55 +116,3 @@ class Chains:
         chains, size, p = self.draws.shape
         rate = "" if self.acceptance_rate is None else f", accepted {self.acceptance_rate:.0%}"
         return f"Chains({chains} chains of {size} draws, p={p}, warmup={self.warmup}{rate})"
-
-
-def average(
-    draws: Array,
-    h: PointFunction | None,
-    names: tuple[str, ...] | None,
-    effective_size: Callable[[Array], float],
-    method: str,
-) -> Estimate:
-    """Return the mean of `h` over ``(chains, size, p)``, or say why it has no error bar."""
-    values = evaluate_h(h, draws.reshape(-1, draws.shape[2]))
-    shape = values.shape[1:]
-    means, errors, sizes = np.empty((3, values[0].size))
-    for j, column in enumerate(values.reshape(len(values), -1).T):
-        x = np.array(column, dtype=float).reshape(draws.shape[:2])
-        x /= (unit := unit_of(x.ravel()))
-        means[j], sizes[j] = unit * x.mean(), effective_size(x)
-        errors[j] = unit * mixing.standard_error(x, sizes[j])
-        if np.ptp(x) > 0 and (reason := mixing.why_no_error_bar(x, sizes[j])):
-            entry = show(np.unravel_index(j, shape)) if shape else ""
-            raise MixingError(f"{'h(x)' if h else 'x'}{entry} {reason}")
-    if (unseen := (errors == 0) & ((means == 0) | (values.dtype == bool))).any():
-        # An event that never happened, or never failed to, may only be rare.
-        errors[unseen] = 1.5 / min(map(effective_size, np.moveaxis(draws, 2, 0)))
-    value, stderr = means.reshape(shape)[()], errors.reshape(shape)[()]
-    return Estimate(value, stderr, method, float(sizes.min()), names=names)
-
-
-def _require_mixed(draws: Draws) -> None:
-    """Raise `MixingError` unless the chains are independent, move, and have mixed."""
-    columns = np.moveaxis(draws.values, 2, 0)
-    reason = mixing.why_undefined(draws)
-    for j, x in enumerate(columns):
-        if not reason and (problem := mixing.why_in_step(x)):
-            raise MixingError(f"{draws.column(j)} {problem}")
-    stuck = np.flatnonzero(~np.ptp(draws.values, axis=1).any(axis=1))
-    if not reason and stuck.size:
-        reason = f"chain {stuck[0]} is stuck: it is constant, so its R-hat and ESS are undefined"
-    for j, x in enumerate(columns):
-        if not reason and (problem := _problem(np.ascontiguousarray(x))):
-            reason = f"{draws.column(j)} {problem}"
-            if np.ptp(x) == 0:
-                reason += " (if it is meant to be fixed, leave it out of Chains(draws))"
-    if reason:
-        raise MixingError(
-            f"the chains have not mixed: {reason}. Run them for longer, and check that the "
-            "density is proper and that the chains can travel between its modes"
-        )
-
-
-def _problem(x: Array) -> str | None:
-    return mixing.why_not_mixed(x) or mixing.why_tails_not_mixed(x)

@@ -4,6 +4,8 @@ Each function takes chains ``(chains, draws, p)``, one chain ``(draws, p)``, `Ch
 or a mapping from name to ``(chains, draws, ...)``. Where a diagnostic is undefined (a constant
 column, copied chains, fewer than four draws) it raises `PMCError` with the reason.
 
+Weighted draws are judged as the chain that repeats each draw in proportion to its weight.
+
 No diagnostic can see a mode that no chain has visited.
 
 References
@@ -18,14 +20,15 @@ from typing import Any, Literal
 import numpy as np
 
 from pmc_ref._core.checks import Array, as_count
-from pmc_ref._draws import as_draws
-from pmc_ref._stats import mixing
+from pmc_ref._draws import DrawsLike, as_draws
+from pmc_ref._stats import convergence, mixing
+from pmc_ref._stats.weights import unweighted
 from pmc_ref.errors import PMCError
 
 __all__ = ["autocorrelation", "ess", "mcse", "rhat"]
 
 
-def rhat(draws: Any) -> Array:
+def rhat(draws: DrawsLike) -> Array:
     r"""Return the rank-normalised split R-hat of each coordinate.
 
     Each chain is cut into halves of length :math:`n`, and values are replaced by normal scores.
@@ -52,10 +55,10 @@ def rhat(draws: Any) -> Array:
     >>> rhat(draws) < 1.01
     array([ True, False])
     """
-    return _each_column(mixing.rhat, draws)
+    return _each_column(convergence.rhat, draws)
 
 
-def ess(draws: Any, *, method: Literal["bulk", "tail", "mean"] = "bulk") -> Array:
+def ess(draws: DrawsLike, *, method: Literal["bulk", "tail", "mean"] = "bulk") -> Array:
     r"""Return the effective sample size of each coordinate.
 
     For :math:`N` draws in all, with autocorrelations :math:`\rho_t`,
@@ -83,13 +86,17 @@ def ess(draws: Any, *, method: Literal["bulk", "tail", "mean"] = "bulk") -> Arra
     >>> ess(draws).round(-3)
     array([4000.])
     """
-    methods = {"bulk": mixing.bulk_ess, "tail": mixing.tail_ess, "mean": mixing.mean_ess}
+    methods = {
+        "bulk": convergence.bulk_ess,
+        "tail": convergence.tail_ess,
+        "mean": convergence.mean_ess,
+    }
     if method not in methods:
         raise PMCError(f"method must be 'bulk', 'tail' or 'mean', not {method!r}")
     return _each_column(methods[method], draws)
 
 
-def mcse(draws: Any) -> Array:
+def mcse(draws: DrawsLike) -> Array:
     r"""Return the Monte Carlo standard error of each coordinate's mean.
 
     It is :math:`s / \sqrt{\mathrm{ESS}}`, with :math:`s` the standard deviation of all draws and
@@ -109,10 +116,10 @@ def mcse(draws: Any) -> Array:
     >>> mcse(np.random.default_rng(0).normal(size=(4, 2500, 1))).round(3)
     array([0.01])
     """
-    return _each_column(mixing.mcse, draws)
+    return _each_column(convergence.mcse, draws)
 
 
-def autocorrelation(draws: Any, *, max_lag: int | None = None) -> Array:
+def autocorrelation(draws: DrawsLike, *, max_lag: int | None = None) -> Array:
     r"""Return each coordinate's autocorrelation at lags 0, 1, ...
 
     It is :math:`\rho_t = \gamma_t / \gamma_0`, where
@@ -142,14 +149,14 @@ def autocorrelation(draws: Any, *, max_lag: int | None = None) -> Array:
     def correlation(x: Array) -> Array:
         if not np.ptp(x, axis=1).any():
             raise PMCError("autocorrelation is undefined: a column is constant in every chain")
-        covariance = mixing.autocovariance(x)
+        covariance = convergence.autocovariance(x / np.ptp(x))
         return np.asarray(covariance[:stop] / covariance[0])
 
     return _each_column(correlation, draws).T
 
 
-def _each_column(statistic: Callable[[Array], Any], draws: Any) -> Array:
-    chains = as_draws(draws)
+def _each_column(statistic: Callable[[Array], Any], draws: DrawsLike) -> Array:
+    chains = unweighted(as_draws(draws), "the draws")
     if reason := mixing.why_undefined(chains):
         raise PMCError(reason)
     results = []

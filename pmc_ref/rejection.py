@@ -19,10 +19,11 @@ from pmc_ref._core.checks import Array, PointFunction, as_count, check_rng, show
 from pmc_ref._core.density import checked_density
 from pmc_ref._core.progress import progress_bar
 from pmc_ref._core.workers import Mapper, share
+from pmc_ref._draws import Draws
 from pmc_ref._samplers import envelope
 from pmc_ref._samplers.distribution import as_distribution
 from pmc_ref._samplers.runs import as_names
-from pmc_ref.chains import average
+from pmc_ref._stats.average import average
 from pmc_ref.errors import PMCError
 from pmc_ref.results import Estimate
 
@@ -211,7 +212,7 @@ class Sample:
         """
         if len(self.draws) < 2:
             raise PMCError("too few draws: a standard error needs at least 2")
-        return average(self.draws[np.newaxis], h, self.names, np.size, "mean of draws")
+        return average(Draws(self.draws[np.newaxis], self.names), h, independent=True)
 
     def __repr__(self) -> str:
         size, p = self.draws.shape

@@ -15,9 +15,10 @@ from pmc_ref._pmc.holes import require_no_hole
 from pmc_ref._pmc.lattices import discrete_columns
 from pmc_ref._pmc.pairing import Grid, Rows, random_pairings
 from pmc_ref._pmc.response import Response
-from pmc_ref._pmc.variance import TupleBlocks, autocorrelation_time
+from pmc_ref._pmc.variance import TupleBlocks
+from pmc_ref._stats.factor import prepare
 from pmc_ref._stats.overlap import describe, overlap, require_common_range, require_overlap
-from pmc_ref._stats.repeats import gather_copies
+from pmc_ref._stats.weights import unweighted
 from pmc_ref.errors import OverlapError, PMCError
 from pmc_ref.results import Estimate
 
@@ -43,13 +44,13 @@ class Estimator:
         self, factors: list[Draws], rng: np.random.Generator, *, trusting: bool = False
     ) -> None:
         self.rng, self.names = rng, factors[0].names
+        factors = [unweighted(factor, f"factor {k}") for k, factor in enumerate(factors)]
+        self.clouds = [describe(factor, f"factor {k}") for k, factor in enumerate(factors)]
         discrete = discrete_columns(factors)
-        if len(discrete) < factors[0].points.shape[1]:
-            factors = [gather_copies(factor, rng) for factor in factors]
+        prepared = [prepare(x, f"factor {k}", rng, factors[k - 1]) for k, x in enumerate(factors)]
+        factors, self.times = [x for x, _ in prepared], [time for _, time in prepared]
         self.points = [factor.points for factor in factors]
         self.sizes = [len(x) for x in self.points]
-        self.clouds = [describe(factor, f"factor {k}") for k, factor in enumerate(factors)]
-        self.times = [autocorrelation_time(x, f"factor {k}") for k, x in enumerate(factors)]
         self._require_enough_draws()
         if not trusting:
             require_common_range(self.clouds, self.names)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws
-from pmc_ref._stats.repeats import moves, on_lattice
+from pmc_ref._stats.repeats import column_kind, spikes
 from pmc_ref.errors import PMCError
 
 
@@ -17,20 +17,17 @@ def discrete_columns(factors: Sequence[Draws]) -> dict[int, bool]:
     """
     found = {}
     for j in range(factors[0].points.shape[1]):
-        a, b = (moves(factor.points[:20_000, j]) for factor in factors[:2])
-        if len(distinct := np.unique(a)) > 0.99 * len(a):
-            continue
-        shared, evenly = np.isin(distinct, b).mean(), on_lattice(a) and on_lattice(b)
-        spikes = np.intersect1d(_spikes(a), _spikes(b))
-        if spikes.size and not evenly and shared < 0.2:
+        a, b = (factor.points[:20_000, j] for factor in factors[:2])
+        kinds = {column_kind(a, b), column_kind(b, a)}
+        if kinds <= {"discrete", "rounded"}:
+            found[j] = bool(np.intersect1d(spikes(a), spikes(b)).size)
+        elif "atom" in kinds and (atoms := np.intersect1d(spikes(a), spikes(b))).size:
             raise PMCError(
-                f"{factors[0].column(j)} has an atom at {spikes[0]:g} among continuous values, so "
+                f"{factors[0].column(j)} has an atom at {atoms[0]:g} among continuous values, so "
                 "the factors have no density, and their product would depend on the units. If "
                 "the draws were clipped, sample without that; otherwise combine the atom's "
                 "probability and the continuous part separately"
             )
-        if spikes.size or (len(distinct) <= 0.9 * len(a) and (shared or evenly)):
-            found[j] = bool(spikes.size)
     return found
 
 
@@ -42,10 +39,3 @@ def lattice(factors: Sequence[Draws], j: int, sd: float) -> Array:
     # On a very fine lattice, long runs of neighbours are that close.
     is_rounding = (values - values[distinct][np.cumsum(distinct) - 1] <= rounding).all()
     return values[distinct] if is_rounding else values
-
-
-def _spikes(column: Array) -> Array:
-    """Return the values that are far more frequent than both their neighbours."""
-    values, counts = np.unique(column, return_counts=True)
-    beside = np.maximum(np.r_[0, counts[:-1]], np.r_[counts[1:], 0])
-    return np.asarray(values[counts > 3 * beside + 10 + 0.005 * len(column)])

@@ -6,38 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from pmc_ref._core.checks import Array
-from pmc_ref._draws import Draws
 from pmc_ref._pmc.pairing import Rows
-from pmc_ref._stats import mixing
-from pmc_ref.errors import MixingError
-
-#: A factor's chains must do better than this. The limits are loose, as the error bar grows anyway.
-MAX_RHAT = 1.2
-MIN_ESS = 15
-
-
-def autocorrelation_time(factor: Draws, name: str) -> float:
-    """Return how many of a factor's draws make one independent draw, in its slowest direction."""
-    values = factor.values if factor.values.shape[1] >= 20 else factor.points[np.newaxis]
-    if reason := mixing.why_undefined(Draws(values)):
-        raise MixingError(f"in {name}, {reason}")
-    z = values - values.mean(axis=(0, 1))
-    z /= np.sqrt(np.einsum("cnp,cnp->p", z, z))
-    slowest = np.argsort(np.einsum("cnp,cnp->p", z[:, 1:], z[:, :-1]))[-3:]
-    series = {factor.column(j): z[:, :, j] for j in slowest}
-    series["the distance from the mean"] = np.sqrt(np.einsum("cnp,cnp->cn", z, z))
-    sizes = {label: mixing.mean_ess(x) for label, x in series.items()}
-    label = min(sizes, key=sizes.__getitem__)
-    time = len(factor.points) / sizes[label]
-    if time > 4:
-        rhat = mixing.rhat(series[label])
-        if rhat > MAX_RHAT or sizes[label] < MIN_ESS:
-            raise MixingError(
-                f"the draws of {name} have not mixed: {label} has R-hat {rhat:.2f} and "
-                f"{sizes[label]:.0f} effective draws. Run its chains for longer, and keep the "
-                "draws in the order in which they were made"
-            )
-    return max(time, 1.0)
 
 
 class TupleBlocks:

@@ -1,204 +1,137 @@
-"""The statistics behind `diagnostics`, for one quantity in chains ``(chains, draws)``."""
+"""Has it mixed? The one rule, for chains, for the factors of a product, and for the oracle.
 
-from functools import lru_cache
-from typing import Any
+A quantity has mixed if its half-chains agree and it has enough effective draws. R-hat of at most
+`MAX_RHAT` and an effective size of `AMPLE_ESS` settle that at once. Both are noisy, and a product
+has hundreds of columns, so a quantity that misses them gets a second look, which asks whether
+chance explains the miss.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-from scipy import fft, special
+from scipy import special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws
+from pmc_ref._stats.convergence import effective_size, normal_scores, scale_reduction, split
+from pmc_ref.errors import MixingError, Remedy
 
+#: Half-chains of two draws are the shortest that have a variance.
 MIN_DRAWS = 4
-#: Past these limits the error bar of a mean cannot be trusted.
+#: Half-chains that are ten autocorrelation times long have this R-hat on average.
 MAX_RHAT = 1.05
-MIN_ESS = 100
+AMPLE_ESS = 100
+#: With fewer effective draws, the autocorrelation time itself is uncertain by over a half.
+MIN_ESS = 50
+#: How often chance alone makes half-chains disagree by more than the second look allows.
+CHANCE = 1e-3
+#: An estimated autocorrelation time has about this relative error, times 1 / √ESS.
+TIME_NOISE = 3.5
+#: A chain of this many draws should have crossed its distribution's middle.
+_LONG_ENOUGH = 50
+
+RUN_LONGER = Remedy(
+    "run the chains for longer, keep the draws in the order in which they were made, and check "
+    "that the density is proper and that the chains can travel between its modes"
+)
 
 
-def split(x: Array) -> Array:
-    """Cut each chain in two, so that a drift shows as disagreement between chains."""
-    half = x.shape[1] // 2
-    return np.concatenate([x[:, :half], x[:, -half:]])
+class Assessment(NamedTuple):
+    """Why a quantity has not mixed, or None; and how many draws make one independent draw."""
+
+    problem: str | None
+    time: float
 
 
-def normal_scores(x: Array) -> Array:
-    """Replace each value by the normal quantile of its rank; ties share their mean rank."""
-    return _scores(*_sort(x)).reshape(x.shape)
+def require_mixed(draws: Draws, name: str) -> float:
+    """Return the autocorrelation time of the slowest column, or raise `MixingError`."""
+    problem, time = _assess_all(draws)
+    if problem:
+        raise MixingError(f"the draws in {name} have not mixed: {problem}", remedies=[RUN_LONGER])
+    return time
 
 
-def _sort(x: Array) -> tuple[Array, Any]:
-    """Return all values in order, and their flat indices.
-
-    A comparison sort would be most of the cost of a diagnostic, and is very slow on some
-    processors. So sort 32-bit roundings by radix, and leave it only the few that they tie.
-    """
-    x = x.ravel()
-    bits = ((x - x[-1]) / (np.ptp(x) or 1)).astype(np.float32).view(np.int32)
-    bits ^= (bits >> 31) & 0x7FFFFFFF  # the bits of a negative float count the wrong way
-    order = np.lexsort((bits.astype(np.uint16), (bits >> 16).astype(np.int16)))
-    nearly = x.take(order)
-    mended = nearly.argsort(kind="stable")
-    return nearly.take(mended), order.take(mended)
+def why_not_mixed(draws: Draws) -> str | None:
+    """Say why averages of these chains have no trustworthy error bar, if that is so."""
+    return _assess_all(draws).problem
 
 
-def _scores(ordered: Array, order: Any) -> Array:
-    """Return the normal scores of sorted values, each at the place that `order` gives it."""
-    n = len(ordered)
-    table = _kept_table(n) if n <= 2**20 else _score_table(n)
-    is_new = np.r_[True, ordered[1:] != ordered[:-1], True]
-    scores = np.empty(n)
-    if is_new.all():
-        scores[order] = table[::2]
-    else:
-        edges = np.flatnonzero(is_new)
-        scores[order] = np.repeat(table[edges[:-1] + edges[1:] - 1], np.diff(edges))
-    return scores
+def _assess_all(draws: Draws) -> Assessment:
+    if problem := why_undefined(draws):
+        return Assessment(problem, np.nan)
+    for chain in np.flatnonzero((draws.values == draws.values[:, :1]).all(axis=(1, 2))):
+        return Assessment(f"chain {chain} is stuck: it is constant", np.nan)
+    times = []
+    for j, x in enumerate(np.moveaxis(draws.values, 2, 0)):
+        problem, time = assess(np.ascontiguousarray(x))
+        if problem:
+            return Assessment(f"{draws.column(j)} {problem}", time)
+        times.append(time)
+    # The largest of many noisy times is too large, by about this share if all are really equal.
+    typical = float(np.mean(times))
+    excess = TIME_NOISE * np.sqrt(2 * np.log(len(times)) * typical / len(draws.points))
+    return Assessment(None, float(max(max(times) / (1 + excess), typical, 1)))
 
 
-def _score_table(n: int) -> Array:
-    """Return the normal scores of the ranks 1, 1.5, 2, ..., n."""
-    lower = special.ndtri((np.arange(2, n + 2) / 2 - 3 / 8) / (n + 1 / 4))
-    return np.concatenate([lower, -lower[-2::-1]])
-
-
-_kept_table = lru_cache(maxsize=1)(_score_table)  # every coordinate needs the same one
-
-
-def autocovariance(x: Array) -> Array:
-    """Return the autocovariance at every lag, averaged over chains."""
-    n = x.shape[1]
-    length = fft.next_fast_len(2 * n, real=True)
-    spectrum = fft.rfft(x - x.mean(axis=1, keepdims=True), length)
-    power = (spectrum.real**2 + spectrum.imag**2).mean(axis=0)
-    return np.asarray(fft.irfft(power, length)[:n] / n)
-
-
-def effective_size(x: Array) -> float:
-    """Return the effective size for the mean of `x`, by Geyer's initial monotone sequence."""
-    chains, n = x.shape
-    spread = np.ptp(x)
-    if spread == 0:
-        return float(x.size)
-    x = x / spread
-    covariance = autocovariance(x)
-    within = covariance[0] * n / (n - 1)
-    total = covariance[0] + (x.mean(axis=1).var(ddof=1) if chains > 1 else 0)
-    rho = 1 - (within - covariance) / total
-    rho[0] = 1
-    # Sums of neighbouring autocorrelations are positive and falling, until noise takes over.
-    pairs = rho[: 2 * max((n - 1) // 2, 1)].reshape(-1, 2).sum(axis=1)
-    last = int(np.argmax(pairs <= 0)) if (pairs <= 0).any() else len(pairs) - 1
-    remainder = rho[2 * last] if pairs[last] >= 0 else max(rho[2 * last], 0)
-    time = -1 + 2 * np.minimum.accumulate(pairs[:last]).sum() + remainder
-    return float(x.size / max(time, 1 / np.log10(x.size)))
-
-
-def bulk_ess(x: Array) -> float:
-    """Return the effective size of the ranks."""
-    return effective_size(normal_scores(split(x)))
-
-
-def tail_ess(x: Array) -> float:
-    """Return the smaller effective size of the 5% and 95% quantiles."""
-    return min(effective_size(split(1.0 * (x <= q))) for q in np.quantile(x, [0.05, 0.95]))
-
-
-def mean_ess(x: Array) -> float:
-    """Return the effective size of the values as they are."""
-    return effective_size(split(x))
-
-
-def mcse(x: Array) -> float:
-    """Return the standard error of the mean."""
-    return float(x.std(ddof=1) / np.sqrt(mean_ess(x)))
-
-
-def standard_error(x: Array, size: float) -> float:
-    """Return the standard error of the mean of `x`, which is worth `size` independent draws.
-
-    When the variance rests on a few draws, it is usually too low just when the mean is off. So it
-    is raised as if there were four more of them, as Agresti and Coull (1998) do for a count.
-    """
-    spread = np.ptp(x)
-    if spread == 0:
-        return 0.0
-    squares = ((x - x.mean()) / spread) ** 2
-    variance = squares.sum() / (x.size - 1)
-    share = (np.mean(squares**2) / variance**2 - 3) / size  # 1 / k for an event seen k times
-    return float(spread * np.sqrt(variance / size * (1 + 4 * max(share - 0.01, 0))))
-
-
-def rhat(x: Array) -> float:
-    """Return the larger split R-hat of the ranks and of the ranks folded about the median."""
-    halves = split(x)
-    (ordered, order), middle = _sort(halves), halves.size // 2
-    bulk = _scores(ordered, order)
-    # Distances from the median are two sorted runs, which a stable sort only has to merge.
-    distances = np.abs(ordered - (ordered[middle - 1] + ordered[middle]) / 2)
-    for array in (distances, order):
-        array[:middle] = array[:middle][::-1]
-    merged = np.argsort(distances, kind="stable")
-    folded = _scores(distances.take(merged), order.take(merged))
-    return max(scale_reduction(scores.reshape(halves.shape)) for scores in (bulk, folded))
-
-
-def scale_reduction(x: Array) -> float:
-    if not np.ptp(x, axis=1).any():  # no chain moves
-        return np.inf if np.ptp(x) else 0.0
-    n = x.shape[1]
-    return float(np.sqrt((n - 1) / n + x.mean(axis=1).var(ddof=1) / x.var(axis=1, ddof=1).mean()))
-
-
-def copied_chains(values: Array) -> tuple[int, int] | None:
-    """Find two chains of ``(chains, draws, p)`` that end in the same long path."""
-    seen: dict[bytes, int] = {}
-    for index, chain in enumerate(values):
-        tail = chain[len(chain) // 2 :]
-        if (first := seen.setdefault(tail.tobytes(), index)) != index:
-            # Short paths on a small lattice can agree by chance.
-            moves = (tail[1:] != tail[:-1]).any(axis=1).sum()
-            if moves >= 40 or (moves >= 10 and (tail != np.round(tail)).any()):
-                return first, index
-    return None
-
-
-def why_undefined(draws: Draws) -> str | None:
-    """Say why no diagnostic of these chains means anything, if that is so."""
-    n = draws.values.shape[1]
-    if n < MIN_DRAWS:
-        return f"too few draws: each chain has {n}, and diagnostics need at least {MIN_DRAWS}"
-    if pair := copied_chains(draws.values):
-        return (
-            f"chains {pair[0]} and {pair[1]} are copies of each other; "
-            "give each chain its own random numbers, or keep one of them"
-        )
-    return None
-
-
-def why_not_mixed(x: Array) -> str | None:
-    """Say why the mean of `x` has no trustworthy error bar, if that is so."""
+def assess(x: Array) -> Assessment:
+    """Judge one quantity in chains ``(chains, draws)``: its centre, its spread and its tails."""
     if np.ptp(x) == 0:
-        return "is constant"
-    low, median, high = np.quantile(x[:, :: 1 + x.shape[1] // 200], [0.25, 0.5, 0.75])
-    apart = np.flatnonzero((x.min(axis=1) > median) | (x.max(axis=1) < median))
-    if apart.size and x.shape[1] >= 50:  # R-hat can miss one stray chain among many
-        return f"stays on one side of its median in chain {apart[0]}, with R-hat {rhat(x):.3f}"
-    inner = np.flatnonzero((x.min(axis=1) > low) & (x.max(axis=1) < high))
-    if inner.size and x.shape[1] >= 50:
-        return f"stays between its quartiles in chain {inner[0]}, with R-hat {rhat(x):.3f}"
-    if (value := rhat(x)) > MAX_RHAT:
-        return f"has R-hat {value:.3f}, above {MAX_RHAT}"
-    if (value := bulk_ess(x)) < MIN_ESS:
-        return f"has {value:.0f} effective draws, fewer than {MIN_ESS}"
+        return Assessment("is constant", np.nan)
+    halves = split(x)
+    ranks = normal_scores(halves)
+    folded = np.abs(ranks)
+    bulk_size, folded_size = effective_size(ranks), effective_size(folded)
+    lowest, highest = (1.0 * (sign * ranks > special.ndtri(0.95)) for sign in (-1, 1))
+    problem = (
+        why_in_step(x)
+        or _why_stray(x)
+        or why_mean_not_mixed(ranks, bulk_size)
+        or why_mean_not_mixed(folded, folded_size, " for its distance from the median")
+        # Chains that linger in a tail have seldom seen all of it.
+        or _why_disagree(lowest, " for visits to its lowest 5%")
+        or _why_disagree(highest, " for visits to its highest 5%")
+    )
+    return Assessment(problem, halves.size / min(bulk_size, folded_size))
+
+
+def why_mean_not_mixed(halves: Array, size: float, what: str = "") -> str | None:
+    """Judge the mean of half-chains whose effective size is `size`."""
+    if problem := _why_disagree(halves, what):
+        return problem
+    # A few draws that are nearly independent are only few, which their error bar shows.
+    if size < AMPLE_ESS and _size_within(halves) < min(MIN_ESS, halves.size / 4):
+        return f"has {min(size, _size_within(halves)):.0f} effective draws{what}, under {MIN_ESS}"
     return None
 
 
-def why_tails_not_mixed(x: Array) -> str | None:
-    """Say which tail a few chains linger in. Such chains have seldom seen all of it."""
-    low, high = np.quantile(x[:, :: 1 + x.shape[1] // 200], [0.05, 0.95])
-    for side, beyond in (("lowest", x < low), ("highest", x > high)):
-        if len(x) > 1 and (value := scale_reduction(split(1.0 * beyond))) > MAX_RHAT:
-            return f"has R-hat {value:.3f} for visits to its {side} 5%, above {MAX_RHAT}"
+def _why_disagree(halves: Array, what: str) -> str | None:
+    """Say so if R-hat is high, and higher than each half-chain's own autocorrelation explains."""
+    if (rhat := scale_reduction(halves)) <= MAX_RHAT:
+        return None
+    # R-hat² - 1 is about (τ / n) χ² / (m - 1), for m half-chains of n draws. Chains that are too
+    # short for their τ get no more allowance than those that are just long enough.
+    count, n = halves.shape
+    expected = min(count / _size_within(halves), max(MAX_RHAT**2 - 1, 1 / n))
+    if rhat**2 - (n - 1) / n <= expected * special.chdtri(count - 1, CHANCE) / (count - 1):
+        return None
+    return f"has R-hat {rhat:.3f}{what}, above {MAX_RHAT}"
+
+
+def _size_within(halves: Array) -> float:
+    """Return the effective size that half-chains would have if their means agreed."""
+    return effective_size(halves - halves.mean(axis=1, keepdims=True))
+
+
+def _why_stray(x: Array) -> str | None:
+    """Find one chain that keeps apart from the rest. Among many chains, R-hat can miss it."""
+    if len(x) == 1 or x.shape[1] < _LONG_ENOUGH:
+        return None
+    low, median, high = np.quantile(x[:, :: 1 + x.shape[1] // 200], [0.25, 0.5, 0.75])
+    least, most = x.min(axis=1), x.max(axis=1)
+    for chain in np.flatnonzero((least > median) | (most < median)):
+        return f"stays on one side of its median in chain {chain}"
+    for chain in np.flatnonzero((least > low) & (most < high)):
+        return f"stays between its quartiles in chain {chain}"
     return None
 
 
@@ -211,30 +144,32 @@ def why_in_step(x: Array) -> str | None:
     if n < 20 or (turns.sum(axis=0) ** 2).sum() < (2 + 200 / n) * (turns**2).sum():
         return None
     return (
-        "rises and falls in step across the chains, so they share random numbers; a proposal or "
-        "draw must make separate ones for each row, as in rng.normal(size=len(x))"
+        "rises and falls in step across the chains, so they share random numbers (a proposal or "
+        "draw must make separate ones for each row, as in rng.normal(size=len(x)))"
     )
 
 
-def why_no_error_bar(x: Array, size: float) -> str | None:
-    """Say why values of h, worth `size` independent draws, give no error bar, if that is so.
+def why_undefined(draws: Draws) -> str | None:
+    """Say why no diagnostic of these chains means anything, if that is so."""
+    n = draws.values.shape[1]
+    if n < MIN_DRAWS:
+        return f"too few draws: each chain has {n}, and diagnostics need at least {MIN_DRAWS}"
+    if pair := copied_chains(draws.values):
+        return (
+            f"chains {pair[0]} and {pair[1]} are copies of each other "
+            "(give each chain its own random numbers, or keep one of them)"
+        )
+    return None
 
-    It is the cheap partner of `why_not_mixed`, as h may have thousands of entries.
-    """
-    if len(x) > 1 and (value := scale_reduction(split(x))) > MAX_RHAT:
-        return f"has not mixed: its R-hat is {value:.3f}, above {MAX_RHAT}; run for longer"
-    if size < min(MIN_ESS, x.size / 2):
-        return f"has not mixed: it has {size:.0f} effective draws; run for longer"
-    # If P(|h| > t) falls like t^(-1/k), each quartering of that chance multiplies t by 4^k.
-    # The mean exists only for k < 1, and its error bar fails well before that.
-    chances = min(10 / size, 0.003) * np.array([64, 16, 4, 1])
-    sizes = np.sort(np.abs(x - np.median(x[:, :: 1 + x.shape[1] // 100])), axis=None)
-    levels = sizes[(x.size * (1 - chances)).astype(int)]
-    if size >= 1000 and levels[0] > 0:
-        shapes = np.diff(np.log(levels)) / np.log(4)
-        if shapes.min() > 0.5 and min(shapes.mean(), shapes[1:].mean()) > 0.8:
-            return (
-                f"has tails so heavy (Pareto shape {shapes.mean():.1f}) that its mean may not "
-                "exist, and has no error bar; estimate a probability or a bounded function instead"
-            )
+
+def copied_chains(values: Array) -> tuple[int, int] | None:
+    """Find two chains of ``(chains, draws, p)`` that end in the same long path."""
+    seen: dict[bytes, int] = {}
+    for index, chain in enumerate(values):
+        tail = chain[len(chain) // 2 :]
+        if (first := seen.setdefault(tail.tobytes(), index)) != index:
+            # Short paths on a small lattice can agree by chance.
+            moves = (tail[1:] != tail[:-1]).any(axis=1).sum()
+            if moves >= 40 or (moves >= 10 and (tail != np.round(tail)).any()):
+                return first, index
     return None

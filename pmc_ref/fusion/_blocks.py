@@ -12,11 +12,6 @@ BLOCKS = 64
 FEWEST = 8
 
 
-def run_length(n: int, slowest: float) -> int:
-    """Return a power of two that spans many autocorrelation times and leaves enough blocks."""
-    return int(2 ** min(np.ceil(np.log2(10 * slowest)), np.floor(np.log2(n / FEWEST))))
-
-
 class Blocks:
     """Points `z`, dealt out to at most `BLOCKS` blocks in runs of `run` consecutive draws.
 

@@ -9,20 +9,18 @@ from scipy import special
 
 from pmc_ref._core.checks import Array, check_rng
 from pmc_ref._draws import Columns, Draws, as_draws
-from pmc_ref._stats import mixing
+from pmc_ref._stats.blocks import run_length
+from pmc_ref._stats.factor import prepare
 from pmc_ref._stats.mixtures import Mixture, fit_mixture, fit_patches, gaussian
 from pmc_ref._stats.overlap import Cloud, describe
-from pmc_ref._stats.repeats import gather_copies, moves
-from pmc_ref.errors import MixingError, PMCError
+from pmc_ref._stats.repeats import column_kind, unround
+from pmc_ref._stats.weights import unweighted
+from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.fusion import _storage
-from pmc_ref.fusion._blocks import Blocks, run_length
+from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._bounds import as_bounds
 from pmc_ref.fusion._tilt import Fit, Tilted, fit_tilt
 from pmc_ref.fusion._warp import Warp, fit_edges, fit_tails
-
-MIN_EFFECTIVE = 50
-#: Chains that disagree less than this are answered, with the wide error bars that they deserve.
-MAX_RHAT = 1.2
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -173,15 +171,18 @@ def fit_summary(draws: Draws, bounds: Any, rng: np.random.Generator, name: str) 
             "shared parameters with columns=, or use product.estimate"
         )
     bounds = as_bounds(bounds, draws, name)
+    draws = unweighted(draws, name)
     cloud = describe(draws, name)
     _require_continuous(draws, name)
-    draws = gather_copies(draws, rng)
-    times = _autocorrelation_times(draws, name)
-    effective = n / float(times.mean())
+    draws, time = prepare(draws, name, rng)
+    draws = unround(draws, rng)
+    n = len(draws.points)
+    _require_enough(n, p, time, name)
+    effective = n / time
     edges, x = fit_edges(draws.points, bounds, effective)
     # Searches run on evenly thinned draws; the tilt then uses them all.
     thinned = slice(None, None, -(-n // np.clip(2_000_000 // (p + 1) // (p + 2), 5_000, 50_000)))
-    run = run_length(n, times.max())
+    run = run_length(n, time)
 
     candidates = []
     for warp in filter(
@@ -264,36 +265,21 @@ def _blur(cloud: Cloud) -> Cloud:
 
 def _require_continuous(draws: Draws, name: str) -> None:
     for j, column in enumerate(draws.points.T):
-        values, counts = np.unique(moves(column), return_counts=True)
-        whole = (values == np.round(values)).all() and np.ptp(values) < 200
-        if whole or counts.max() > 10 + 0.03 * counts.sum():
+        if column_kind(column) in ("discrete", "atom"):
+            values, counts = np.unique(column, return_counts=True)
             raise PMCError(
                 f"{name} is discrete in {draws.column(j)}, where it keeps returning to "
-                f"{values[counts.argmax()]:g}; fusion fits a density, so use product.estimate, "
-                "or save the draws with more digits if they were rounded"
+                f"{values[counts.argmax()]:g}, and fusion fits a density",
+                remedies=[
+                    Remedy("combine discrete factors", "product.estimate"),
+                    Remedy("save the draws with more digits if they were rounded"),
+                ],
             )
 
 
-def _autocorrelation_times(draws: Draws, name: str) -> Array:
-    """Return each column's autocorrelation time, or refuse draws that say too little."""
-    n, p = draws.points.shape
-    needed = max(MIN_EFFECTIVE, 5 * p)
-    if n < 2 * needed:
-        raise PMCError(f"{name} has too few draws: {n}; to fit {p} columns it needs {2 * needed}")
-    if reason := mixing.why_undefined(draws):
-        raise MixingError(f"in {name}, {reason}")
-    columns = np.moveaxis(draws.values, 2, 0)
-    for j, x in enumerate(columns if len(draws.values) > 1 else []):
-        if (rhat := mixing.scale_reduction(x)) > MAX_RHAT:
-            raise MixingError(
-                f"{name} has not mixed: its chains disagree in {draws.column(j)}, with R-hat "
-                f"{rhat:.2f}. Run them for longer, and check that they can travel between modes"
-            )
-    sizes = [min(mixing.mean_ess(x), mixing.mean_ess(np.abs(x - x.mean()))) for x in columns]
-    if min(sizes) < MIN_EFFECTIVE or np.mean(sizes) < needed:
-        raise MixingError(
-            f"{name} has not mixed: its {n} draws are worth {min(sizes):.0f} independent ones in "
-            f"{draws.column(int(np.argmin(sizes)))}, and a fit needs {needed}. Run the chains for "
-            "longer, check that they can travel between modes, and do not sort the draws"
+def _require_enough(n: int, p: int, time: float, name: str) -> None:
+    if n < (needed := max(100, 10 * p)) or n / time < 5 * p:
+        raise PMCError(
+            f"{name} has too few draws: {n}, worth {n / time:.0f} independent ones; to fit {p} "
+            f"columns it needs {needed}, worth {5 * p}"
         )
-    return np.asarray(np.maximum(n / np.array(sizes), 1))

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from pmc_ref._core.checks import Array
-from pmc_ref._stats import mixing
+from pmc_ref._stats import convergence, mixing
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._statistics import FEW, Statistics
 from pmc_ref.validate._subject import PILOT, Exact, Layout, affordable
@@ -28,8 +28,8 @@ def why_unmixed(layout: Layout, chains: Array, pilot: Array) -> str | None:
     problems = []
     for name, x, exact in zip(layout.names[: layout.dim], _thinned(chains), pilot, strict=False):
         rarely_varies = np.mean(exact == np.median(exact)) > 0.99
-        if not rarely_varies and (problem := mixing.why_not_mixed(x)):
-            problems.append((mixing.rhat(x), f"{name} {problem}"))
+        if not rarely_varies and (problem := mixing.assess(x).problem):
+            problems.append((convergence.rhat(x), f"{name} {problem}"))
     if problems:
         return (
             f"the chains have not mixed, or have too few effective draws: {max(problems)[1]}. "
@@ -114,7 +114,7 @@ def _average(statistics: Statistics, chains: Array, others: Array) -> Average:
     # Far from the target a statistic saturates, and only the chains' own ranks show how they mix.
     for k in np.flatnonzero(statistics.core & (spread < statistics.sd**2 / 4)):
         if np.ptp(x := _thinned(chains)[statistics.quantities[k]]):
-            ranks = mixing.normal_scores(x)
+            ranks = convergence.normal_scores(x)
             noise, freedom[k] = _variance_of_mean(ranks)
             time[k] = total * noise / ranks.var()
     # A tail that is seldom visited can look as if it mixed fast. Trust no statistic to mix faster
@@ -169,11 +169,11 @@ def _variance_of_mean(x: Array) -> tuple[float, float]:
     squares = (x - x.mean()) ** 2
     if squares.max() < 1e-14:
         return 0.0, 1.0
-    effective = min(mixing.mean_ess(x), x.size)
+    effective = min(convergence.mean_ess(x), x.size)
     variance = squares.mean() / effective
     if len(x) > 1:  # walkers of an ensemble, or chains on one seed, are not independent
         pooled = x.mean(axis=0, keepdims=True)
-        together = pooled.var() / mixing.mean_ess(pooled)
+        together = pooled.var() / convergence.mean_ess(pooled)
         variance = together if together > 1.5 * variance else variance
     # A variance that rests on a few long excursions is poorly known, and the kurtosis shows it.
     kurtosis = (squares**2).mean() / squares.mean() ** 2

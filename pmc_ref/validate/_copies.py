@@ -3,7 +3,7 @@
 import numpy as np
 
 from pmc_ref._core.checks import Array
-from pmc_ref._stats import mixing
+from pmc_ref._stats import convergence, mixing
 
 #: How much of a large sample is searched for chains that move in step.
 _CHAINS, _DRAWS, _COORDINATES = 256, 4000, 4
@@ -54,7 +54,7 @@ def _in_step(chains: Array, alpha: float, independent: bool) -> tuple[int, int] 
         inflation = 1.0
         if not independent:
             # A drift or a cycle makes unrelated chains look alike.
-            covariance = mixing.autocovariance(signs)[: n // 8]
+            covariance = convergence.autocovariance(signs)[: n // 8]
             inflation = max(2 * np.square(covariance / (covariance[0] or 1)).sum() - 1, 1)
             signs = signs - signs.mean(axis=1, keepdims=True)
         together = np.triu(signs @ signs.T, 1)

@@ -1,0 +1,19 @@
+"""What every estimator does to a factor's draws before it fits anything."""
+
+import numpy as np
+
+from pmc_ref._draws import Draws
+from pmc_ref._stats.mixing import require_mixed
+from pmc_ref._stats.repeats import gather_copies
+from pmc_ref._stats.weights import unweighted
+
+
+def prepare(
+    draws: Draws, name: str, rng: np.random.Generator, other: Draws | None = None
+) -> tuple[Draws, float]:
+    """Return draws as mixed chains without weights, and their autocorrelation time.
+
+    `other` is another factor, if one is at hand, which helps to tell discrete values from copies.
+    """
+    chains = gather_copies(unweighted(draws, name), rng, other)
+    return chains, require_mixed(chains, name)
