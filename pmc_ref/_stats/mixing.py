@@ -23,8 +23,10 @@ MAX_RHAT = 1.05
 AMPLE_ESS = 100
 #: With fewer effective draws, the autocorrelation time itself is uncertain by over a half.
 MIN_ESS = 50
-#: How often chance alone makes half-chains disagree by more than the second look allows.
-CHANCE = 1e-3
+#: How often chance alone makes half-chains disagree by more than the second look allows ...
+CHANCE = 1e-6
+#: ... and how often it does so for half-chains that are only just long enough.
+CHANCE_IF_SHORT = 1e-3
 #: An estimated autocorrelation time has about this relative error, times 1 / √ESS.
 TIME_NOISE = 3.5
 #: A chain of this many draws should have crossed its distribution's middle.
@@ -91,7 +93,10 @@ def assess(x: Array) -> Assessment:
         or _why_disagree(lowest, " for visits to its lowest 5%")
         or _why_disagree(highest, " for visits to its highest 5%")
     )
-    return Assessment(problem, halves.size / min(bulk_size, folded_size))
+    size = min(bulk_size, folded_size)
+    if size < AMPLE_ESS and not problem:  # a chance disagreement makes the size collapse
+        size = min(AMPLE_ESS, _size_within(ranks), _size_within(folded))
+    return Assessment(problem, halves.size / size)
 
 
 def why_mean_not_mixed(halves: Array, size: float, what: str = "") -> str | None:
@@ -111,8 +116,9 @@ def _why_disagree(halves: Array, what: str) -> str | None:
     # R-hat² - 1 is about (τ / n) χ² / (m - 1), for m half-chains of n draws. Chains that are too
     # short for their τ get no more allowance than those that are just long enough.
     count, n = halves.shape
-    expected = min(count / _size_within(halves), max(MAX_RHAT**2 - 1, 1 / n))
-    if rhat**2 - (n - 1) / n <= expected * special.chdtri(count - 1, CHANCE) / (count - 1):
+    chi_squared = special.chdtri(count - 1, [CHANCE, CHANCE_IF_SHORT]) / (count - 1)
+    time_over_n = np.array([count / _size_within(halves), max(MAX_RHAT**2 - 1, 1 / n)])
+    if rhat**2 - (n - 1) / n <= (time_over_n * chi_squared).min():
         return None
     return f"has R-hat {rhat:.3f}{what}, above {MAX_RHAT}"
 
