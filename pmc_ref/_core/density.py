@@ -1,13 +1,12 @@
 """Calling a user's log density safely."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from pmc_ref._core.checks import Array, PointFunction, as_array, show
-from pmc_ref._core.workers import Mapper
+from pmc_ref._core.workers import Workers
 from pmc_ref.errors import PMCError
 
 _SHAPE_ADVICE = (
@@ -20,14 +19,15 @@ def checked_density(
     log_density: PointFunction,
     *,
     vectorized: bool = True,
-    mapper: Mapper = map,
+    mapper: Workers | None = None,
     name: str = "log_density",
     check_values: bool = True,
 ) -> Callable[[Array], Array]:
     """Wrap a log density so that it maps ``(n, p)`` to ``(n,)`` without NaN or +inf, or raises.
 
     The density sees a copy of the points, so editing them in place is harmless. With
-    ``check_values=False`` only the shape is checked.
+    ``check_values=False`` only the shape is checked. `mapper` is the workers that hold this
+    density, from `workers.share`.
     """
     if not callable(log_density):
         raise PMCError(
@@ -35,22 +35,14 @@ def checked_density(
             "for a Target, pass target.log_density"
         )
 
-    call = partial(_all_at_once, log_density, name)
+    here = _all_at_once if vectorized else _one_by_one
 
-    def in_parts(x: Array) -> Array:
-        parts = np.array_split(x, min(len(x), os.cpu_count() or 1))
-        return np.concatenate(list(mapper(call, parts)))
-
-    def one_by_one(x: Array) -> Array:
-        values = as_array(list(mapper(log_density, x.copy())), f"the result of {name}")
-        if values.size != len(x):
-            raise PMCError(
-                f"with vectorized=False, {name} must return one number for a point, "
-                f"not shape {values.shape[1:]}"
-            )
-        return values.reshape(-1)
-
-    evaluate = one_by_one if not vectorized else call if mapper is map else in_parts
+    def evaluate(x: Array) -> Array:
+        if mapper is None or not len(x):
+            return here(log_density, name, x)
+        # Single points are slow and uneven, so they go out in smaller parts.
+        parts = np.array_split(x, min(len(x), mapper.width * (1 if vectorized else 4)))
+        return np.concatenate(mapper.apply(partial(_quietly, here, name, part) for part in parts))
 
     def density(x: Array) -> Array:
         # Unguarded logs outside the support are reported below, with the point.
@@ -65,6 +57,22 @@ def checked_density(
         return values
 
     return density
+
+
+def _quietly(evaluate: Callable[..., Array], name: str, x: Array, density: PointFunction) -> Array:
+    """Evaluate in a worker, which does not inherit the caller's handling of NumPy's warnings."""
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+        return evaluate(density, name, x)
+
+
+def _one_by_one(log_density: PointFunction, name: str, x: Array) -> Array:
+    values = as_array([log_density(point) for point in x.copy()], f"the result of {name}")
+    if values.size != len(x):
+        raise PMCError(
+            f"with vectorized=False, {name} must return one number for a point, "
+            f"not shape {values.shape[1:]}"
+        )
+    return values.reshape(-1)
 
 
 def _all_at_once(log_density: PointFunction, name: str, x: Array) -> Array:

@@ -1,72 +1,99 @@
-"""The ``workers`` argument: a count, or a map-like callable."""
+"""The ``workers`` argument: one way to run work here, in a pool, or through someone's ``map``.
 
-import math
+Open the workers with the functions that they will need, and then call those as often as you like::
+
+    with open_workers(workers, log_densities) as pool:
+        values = pool.run([(k, points) for k in range(len(log_densities))])
+
+A pool of ours and a Dask cluster get each function once, with all the data that it holds. Any other
+``map`` has nowhere to keep it, so there it travels with each call.
+"""
+
 import os
 import pickle
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from pmc_ref._core.checks import as_count
+from pmc_ref._core.processes import Function, Job, Processes, attempt, dead_worker
 from pmc_ref.errors import PMCError
 
 Mapper: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
-#: In a worker process, the function that it was started with.
-_resident: list[Callable[[Any], Any]] = []
+
+@dataclass(frozen=True)
+class Workers:
+    """Open workers, which hold some functions. About `width` jobs run at a time."""
+
+    #: Runs jobs, and returns each one's result or exception.
+    submit: Callable[[Sequence[Job]], list[Any]]
+    width: int
+
+    def attempt(self, calls: Iterable[tuple[int, Any]]) -> list[Any]:
+        """For each ``(k, argument)``, return ``functions[k](argument)``, or what it raised."""
+        return self.submit([(k, partial(_call, argument)) for k, argument in calls])
+
+    def run(self, calls: Iterable[tuple[int, Any]]) -> list[Any]:
+        """Do as `attempt`, but raise the first failure."""
+        return results(self.attempt(calls))
+
+    def apply(self, tasks: Iterable[Callable[[Function], Any]], k: int = 0) -> list[Any]:
+        """Return ``task(functions[k])`` for each task, and raise the first failure."""
+        return results(self.submit([(k, task) for task in tasks]))
 
 
 @contextmanager
-def open_mapper(workers: int | Mapper) -> Iterator[Mapper]:
-    """Yield a ``map`` that runs on `workers`: 1 is this process, -1 is every core."""
-    if (count := _count(workers)) == 1:
-        yield workers if callable(workers) else map
-        return
-    with _Pool(count) as pool:
-        yield pool.map_in_chunks
+def open_workers(workers: int | Mapper, functions: Sequence[Function]) -> Iterator[Workers]:
+    """Start `workers`: 1 is this process, -1 is every core. Leaving the block stops their work."""
+    cores = os.cpu_count() or 1
+    mapper = getattr(workers, "map", workers)  # an executor or a client stands for its map
+    owner = getattr(mapper, "__self__", None)
+    with ExitStack() as stack:
+        if hasattr(owner, "scheduler_info"):
+            yield _on_dask(owner, functions, stack)
+        elif isinstance(owner, Executor):  # its own map would stop at the first failure
+            yield Workers(partial(_on_executor, owner, functions), cores)
+        elif callable(mapper):
+            yield Workers(partial(_on_map, mapper, functions), cores)
+        elif (count := cores if workers == -1 else as_count(workers, "workers")) == 1:
+            yield Workers(partial(_on_map, map, functions), 1)
+        else:
+            require_portable(functions)
+            pool = Processes(count, functions)
+            stack.callback(pool.stop)
+            yield Workers(pool.submit, count)
+
+
+def attempt_all(jobs: Sequence[Callable[[], Any]], workers: int | Mapper) -> list[Any]:
+    """Return each job's result, or its exception: one failure must not lose the other results."""
+    with open_workers(workers, jobs) as pool:
+        return pool.submit([(k, _call_alone) for k in range(len(jobs))])
+
+
+def results(outcomes: list[Any]) -> list[Any]:
+    """Return `outcomes`, or raise the first of them that is an exception."""
+    for outcome in outcomes:
+        if isinstance(outcome, Exception):
+            raise outcome
+    return outcomes
 
 
 @contextmanager
-def share(function: Any, workers: int | Mapper) -> Iterator[tuple[Any, Mapper]]:
-    """Yield a stand-in for `function`, and a ``map`` for calling it many times over.
-
-    Each process gets the function once, with all the data that it holds, and not at every step.
-    """
-    if (count := _count(workers)) == 1 or not callable(function):
-        yield function, workers if callable(workers) else map
+def share(function: Any, workers: int | Mapper) -> Iterator[tuple[Any, Workers | None]]:
+    """Yield a log density, and the workers that hold it, for `checked_density`. None is here."""
+    if workers == 1 or not callable(function):
+        yield function, None
         return
-    require_portable(function)
-    with _Pool(count, initializer=_keep, initargs=(function,)) as pool:
-        yield _call_resident, partial(pool.map_in_chunks, chunks_each=1)
-
-
-class _Pool(ProcessPoolExecutor):
-    def __init__(self, count: int, **options: Any) -> None:
-        super().__init__(count, **options)
-        self.count = count
-
-    def map_in_chunks(
-        self, function: Callable[[Any], Any], items: Iterable[Any], chunks_each: int = 2
-    ) -> Iterable[Any]:
-        """Send each process a message or two, rather than one for each item."""
-        require_portable(function)
-        tasks = list(items)
-        length = math.ceil(len(tasks) / (chunks_each * self.count))
-        return self.map(function, tasks, chunksize=max(length, 1))
-
-
-def _count(workers: int | Mapper) -> int:
-    """Return how many processes to run on. A ``map`` brings its own."""
-    if callable(workers):
-        return 1
-    return (os.cpu_count() or 1) if workers == -1 else as_count(workers, "workers")
+    with open_workers(workers, [function]) as pool:
+        yield function, pool
 
 
 def require_portable(function: object) -> None:
+    """Refuse what cannot be sent to another process."""
     try:
         pickle.dumps(function)
     except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -76,10 +103,74 @@ def require_portable(function: object) -> None:
         ) from None
 
 
-def _keep(function: Callable[[Any], Any]) -> None:
-    _resident[:] = [function]
+def _on_map(mapper: Mapper, functions: Sequence[Function], jobs: Sequence[Job]) -> list[Any]:
+    replies: list[Any] = []
+    try:
+        replies.extend(mapper(_reply, [partial(task, functions[k]) for k, task in jobs]))
+    except Exception as error:  # the map itself broke; keep what it had finished
+        replies += [[_explained(error)]] * (len(jobs) - len(replies))
+    return _collect(replies)
 
 
-def _call_resident(argument: Any) -> Any:
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):  # the caller checks
-        return _resident[0](argument)
+def _on_executor(pool: Executor, functions: Sequence[Function], jobs: Sequence[Job]) -> list[Any]:
+    def submit_each(function: Function, items: Iterable[Any]) -> Iterable[Any]:
+        return (pool.submit(function, item) for item in items)
+
+    return _on_map(submit_each, functions, jobs)
+
+
+def _on_dask(client: Any, functions: Sequence[Function], stack: ExitStack) -> Workers:
+    # Each function is the result of a task, so Dask can restore it if its worker dies.
+    held = [client.submit(partial(_identity, function), pure=False) for function in functions]
+    stack.callback(client.cancel, held)
+
+    def submit(jobs: Sequence[Job]) -> list[Any]:
+        return _collect(
+            [client.submit(partial(_reply_with, task), held[k], pure=False) for k, task in jobs]
+        )
+
+    return Workers(submit, max(sum(client.nthreads().values()), 1))
+
+
+def _collect(replies: list[Any]) -> list[Any]:
+    """Unpack replies, waiting for those that are futures. An interrupt cancels the rest."""
+    outcomes = []
+    try:
+        for reply in replies:
+            try:
+                outcomes.append((reply.result() if hasattr(reply, "result") else reply)[0])
+            except Exception as error:
+                outcomes.append(_explained(error))
+    finally:
+        for reply in replies[len(outcomes) :]:
+            if hasattr(reply, "cancel"):
+                reply.cancel()
+    return outcomes
+
+
+def _explained(error: Exception) -> Exception:
+    """Put an executor's or Dask's report of a dead worker into plain words."""
+    if isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker":
+        return dead_worker(type(error).__name__)
+    return error
+
+
+def _reply(job: Callable[[], Any]) -> list[Any]:
+    """Return a job's outcome inside a list, so that it cannot be taken for a future."""
+    return [attempt(job)]
+
+
+def _reply_with(task: Callable[[Function], Any], function: Function) -> list[Any]:
+    return _reply(partial(task, function))
+
+
+def _call(argument: Any, function: Function) -> Any:
+    return function(argument)
+
+
+def _call_alone(function: Function) -> Any:
+    return function()
+
+
+def _identity(value: Any) -> Any:
+    return value

@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pmc_ref._core.atomic import replacing
 from pmc_ref._draws import Draws, as_draws
 from pmc_ref._draws.files import Source
 from pmc_ref.cli._output import check_output
@@ -95,5 +96,6 @@ def _figure(width: float, height: float, shown: int, total: int) -> Any:
 def _save(figure: Any, path: Path) -> None:
     from matplotlib import rc_context
 
-    with rc_context({"svg.fonttype": "none"}):  # an SVG's text stays text, in the viewer's fonts
-        figure.savefig(path, dpi=120)
+    # An SVG's text stays text, in the viewer's fonts.
+    with rc_context({"svg.fonttype": "none"}), replacing(path, binary=True) as file:
+        figure.savefig(file, format=path.suffix[1:].lower(), dpi=120)

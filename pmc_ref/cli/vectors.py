@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pmc_ref import __version__, diagnostics, finite, product, targets
+from pmc_ref._core.atomic import replacing
 from pmc_ref.cli._output import check_output
 from pmc_ref.cli._targets import parse_target
 
@@ -37,7 +38,8 @@ def run(options: Namespace) -> int:
     head = json.dumps({"format": "pmc-ref vectors", "version": VERSION, "library": __version__})
     text = head[:-1] + ', "cases": [\n' + ",\n".join(lines) + "\n]}"
     if options.output:
-        options.output.write_text(text + "\n", encoding="utf-8")
+        with replacing(options.output) as file:
+            file.write(text + "\n")
     else:
         print(text)
     return 0

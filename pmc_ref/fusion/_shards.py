@@ -1,14 +1,13 @@
 """Summarising every factor, wherever `workers` puts it, and combining the results."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pmc_ref._core.checks import PointFunction, as_array, as_count, brief, check_rng
-from pmc_ref._core.workers import Mapper, open_mapper, require_portable
+from pmc_ref._core.workers import Mapper, attempt_all
 from pmc_ref._draws import Columns, as_draws
 from pmc_ref._draws.factors import as_factors
 from pmc_ref.errors import PMCError
@@ -73,7 +72,7 @@ def fuse(
         partial(fit_summary, draws, bounds, child, f"factor {k}")
         for k, (draws, child) in enumerate(zip(factors, _spawn(rng, len(factors)), strict=True))
     ]
-    summaries = _run(jobs, workers)
+    summaries = attempt_all(jobs, workers)
     for summary in summaries:
         if isinstance(summary, Exception):
             raise summary
@@ -203,8 +202,6 @@ def sample_shards(
     shards = [log_densities] if callable(log_densities) else list(log_densities)
     if len(shards) < 2 or not all(callable(s) or isinstance(s, Summary) for s in shards):
         raise PMCError("log_densities must be a list of two or more functions, one for each shard")
-    if not callable(workers) and workers != 1:
-        require_portable(shards)
     settings = as_array(initial, "initial"), as_count(size, "size"), columns, bounds, options
     jobs = {
         k: partial(_sample_shard, shard, child, f"shard {k}", *settings)
@@ -213,7 +210,7 @@ def sample_shards(
     }
     done: list[Any] = shards.copy()
     failures: dict[int, Exception] = {}
-    for k, outcome in zip(jobs, _run(list(jobs.values()), workers), strict=True):
+    for k, outcome in zip(jobs, attempt_all(list(jobs.values()), workers), strict=True):
         done[k] = outcome
         if isinstance(outcome, Exception):
             done[k], failures[k] = None, outcome
@@ -247,24 +244,3 @@ def _sample_shard(
 def _spawn(rng: np.random.Generator, count: int) -> list[np.random.Generator]:
     """Spawn generators that depend on the state of `rng` alone, not on what it spawned before."""
     return np.random.default_rng(rng.integers(2**63, size=4)).spawn(count)
-
-
-def _run(jobs: list[Any], workers: int | Mapper) -> list[Any]:
-    """Return each job's result, or its exception: one failure must not lose the other results."""
-    with open_mapper(workers) as mapper:
-        outcomes: list[Any] = []
-        try:
-            if isinstance(pool := getattr(mapper, "__self__", None), Executor):
-                outcomes.extend(pool.submit(_attempt, job) for job in jobs)  # its map would stop
-            else:
-                outcomes.extend(mapper(_attempt, jobs))
-        except Exception as error:
-            outcomes += [error] * (len(jobs) - len(outcomes))
-        return [_attempt(o.result) if hasattr(o, "result") else o for o in outcomes]
-
-
-def _attempt(job: Callable[[], Any]) -> Any:
-    try:
-        return job()
-    except Exception as error:
-        return error

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
+from pmc_ref._core.atomic import replacing
 from pmc_ref._core.checks import Array, check_rng
 from pmc_ref._draws import Columns, Draws, as_draws
 from pmc_ref._stats.blocks import run_length
@@ -94,7 +95,7 @@ class Summary:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `to_json` to a file."""
         text = self.to_json()
-        with open(path, "w", encoding="utf-8") as file:
+        with replacing(path) as file:
             file.write(text + "\n")
 
     @classmethod

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pmc_ref._core.atomic import replacing
 from pmc_ref._core.checks import Array
 from pmc_ref._draws.files.read import DELIMITERS
 
@@ -18,7 +19,7 @@ def write_points(path: Path | None, points: Array, names: Sequence[str] | None) 
     """Write ``(n, p)`` as .npy or as a table, by the file's suffix. None is standard output."""
     suffix = path.suffix.lower() if path else ""
     if path and suffix == ".npy":
-        with path.open("wb") as binary:
+        with replacing(path, binary=True) as binary:
             np.save(binary, points)
         return
     # An apostrophe stops a spreadsheet from running a name as a formula.
@@ -26,7 +27,7 @@ def write_points(path: Path | None, points: Array, names: Sequence[str] | None) 
     header = header or [f"x{j}" for j in range(points.shape[1])]
     delimiter = DELIMITERS.get(suffix, ",")
     quoting: Any = csv.QUOTE_ALL if header[0].startswith("#") else csv.QUOTE_MINIMAL
-    with path.open("w", encoding="utf-8", newline="") if path else nullcontext(sys.stdout) as file:
+    with replacing(path) if path else nullcontext(sys.stdout) as file:
         csv.writer(file, delimiter=delimiter, lineterminator="\n", quoting=quoting).writerow(header)
         for start in range(0, len(points), 10_000):
             block = points[start : start + 10_000]
