@@ -104,7 +104,7 @@ def test_independence_is_assumed_only_on_request_and_then_tested(rng):
     assert check_draws(chain, NORMAL, rng=rng)
     report = check_draws(chain, NORMAL, rng=rng, independent=True)
     assert report.verdict == "fail"
-    assert "leave out independent=True" in report.reason
+    assert [remedy.means for remedy in report.remedies] == ["independent=True"]
 
 
 @pytest.mark.parametrize(("law", "point"), [(stats.expon(), -1e-9), (stats.poisson(3), 2.5)])

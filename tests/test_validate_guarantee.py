@@ -30,7 +30,7 @@ def test_expected_wealth_is_at_most_one_over_every_path(low, high, left):
             for stage in (path[:1], path[1:3], path[3:]):
                 bets.add(np.array([stage], dtype=float), left)
             probability = np.prod(np.where(np.array(path) == high, chance, 1 - chance))
-            total += probability * np.exp(bets.purses).sum()
+            total += probability * np.exp(bets.log_wealth).sum()
         return total
 
     fair = low / (low - high)
@@ -99,7 +99,7 @@ def test_a_coarse_pass_says_how_many_draws_it_needs(rng):
     coarse = check(2000)
     assert coarse.verdict == "inconclusive"
     assert coarse.resolution > 0.05
-    needed = int(coarse.reason.split("needs about ")[1].split()[0].replace(",", ""))
+    needed = coarse.needed
     assert 2000 < needed < 500_000
     assert check(2 * needed).resolution <= 0.05
 

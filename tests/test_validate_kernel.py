@@ -268,7 +268,7 @@ def switch(mistake):
 
 @pytest.mark.parametrize("model", [logistic, counts, heavy_prior, hidden_sign, switch])
 def test_posteriors(model, rng):
-    check_posterior(*model(mistake=0), rng=rng, budget=40_000).assert_passed()
+    check_posterior(*model(mistake=0), rng=rng, budget=40_000, tolerance=1).assert_passed()
     assert check_posterior(*model(mistake=1), rng=rng, budget=40_000).verdict == "fail"
 
 

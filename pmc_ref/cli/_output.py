@@ -20,6 +20,7 @@ OPTIONS = {
     "independent=True": "--independent",
     "independent_reference=True": "--independent-reference",
     "tolerance=": "--tolerance",
+    "allowed=": "--allowed",
 }
 #: The library's messages name Python's arguments; these are the options that stand for them.
 _OPTIONS = {

@@ -112,7 +112,14 @@ def _check(parser: argparse.ArgumentParser) -> None:
     add(
         "--tolerance",
         type=_between(0, math.inf),
-        help="the largest error, in standard deviations, that a pass may leave unseen",
+        help="the largest error, in standard deviations, that a pass may leave unseen "
+        "(default 0.25)",
+    )
+    add(
+        "--allowed",
+        type=float,
+        default=0,
+        help="a bias of so many standard deviations is no failure",
     )
     add("--independent", action="store_true", help="the draws are independent, not a chain")
     add("--independent-reference", action="store_true", help="the trusted draws are independent")

@@ -1,7 +1,6 @@
 """``--plot``: the pictures of ``combine`` and ``check``. Only this option needs matplotlib."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,8 +62,10 @@ def plot_check(path: Path, report: Any, draws: Draws, truth: Any, starts: Draws 
         draws = as_draws(draws, columns=starts.names)  # the target's order, as in the check
     reference = as_law(truth, "the target")
     names = draws.names or [f"x{j}" for j in range(draws.values.shape[2])]
-    judged = [j for j, n in enumerate(names) if not draws.names or n in (reference.names or names)]
-    shown = _suspects_first(judged, names, report)[:MAX_ROWS]
+    by_name = draws.names and reference.names
+    judged = [names.index(name) for name in reference.names] if by_name else range(len(names))
+    suspects = [judged[j] for item in report.evidence[:20] for j in item.columns]
+    shown = list(dict.fromkeys([*suspects, *judged]))[:MAX_ROWS]
     figure = _figure(13, max(2.5 * len(shown), 3.6) + 0.4, len(shown), len(judged))
     grid = figure.add_gridspec(len(shown), 3)
     plot.evidence(report, count=max(5, 3 * len(shown)), ax=figure.add_subplot(grid[:, 0]))
@@ -72,16 +73,6 @@ def plot_check(path: Path, report: Any, draws: Draws, truth: Any, starts: Draws 
         plot.marginal(draws, reference, column=j, ax=figure.add_subplot(grid[row, 1]))
         plot.trace(draws, column=j, ax=figure.add_subplot(grid[row, 2]))
     _save(figure, path)
-
-
-def _suspects_first(columns: list[int], names: Sequence[str], report: Any) -> list[int]:
-    findings = [item.name for item in report.evidence[:20]] or [report.reason]
-
-    def first_mention(j: int) -> int:
-        word = re.compile(rf"(?<![^ ']){re.escape(names[j])}(?![^ '])")
-        return next((i for i, text in enumerate(findings) if word.search(text)), len(findings))
-
-    return sorted(columns, key=first_mention)
 
 
 def _figure(width: float, height: float, shown: int, total: int) -> Any:

@@ -12,7 +12,7 @@ from pmc_ref import validate
 from pmc_ref._core.checks import brief
 from pmc_ref._draws.files import read_source
 from pmc_ref.cli._inputs import read_chains
-from pmc_ref.cli._output import in_shell_terms, say, say_json
+from pmc_ref.cli._output import as_option, say, say_json
 from pmc_ref.cli._pictures import check_plot, plot_check
 from pmc_ref.cli._targets import list_targets, parse_target
 from pmc_ref.errors import PMCError
@@ -30,6 +30,8 @@ def run(options: Namespace) -> int:
         raise PMCError("check needs at least one FILE of draws")
     if options.starts and options.reference:
         raise PMCError("--starts needs --target: the starts are exact draws of it")
+    if options.starts and options.allowed:
+        raise PMCError("--allowed needs whole chains: a few steps from --starts show too little")
     inputs = [*options.files, *(options.reference or ()), options.starts, options.target]
     check_plot(options.plot, [Path(path) for path in inputs if path])
 
@@ -63,12 +65,13 @@ def run(options: Namespace) -> int:
         report = validate.check_draws(
             source.draws,
             truth,
+            allowed=options.allowed,
             independent=options.independent,
             independent_reference=options.independent_reference,
             **settings,
         )
 
-    reason = in_shell_terms(report.reason)
+    reason = report.explain(as_option)
     if options.json:
         read = {"files": list(map(str, source.files)), "columns": names, "target": against}
         say_json(report.to_dict() | {"reason": reason} | read)
@@ -77,5 +80,6 @@ def run(options: Namespace) -> int:
         say(f"draws:   {source.describe()}{columns}", f"against: {against}")
         say(f"{report.verdict}: {reason}")
     if options.plot:
-        plot_check(options.plot, replace(report, reason=reason), source.draws, truth, starts)
+        spelled = replace(report, finding=reason, remedies=())
+        plot_check(options.plot, spelled, source.draws, truth, starts)
     return STATUS[report.verdict]

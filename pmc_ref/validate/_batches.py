@@ -7,8 +7,9 @@ from scipy import special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._stats import convergence, mixing
+from pmc_ref.validate._families import FEW
 from pmc_ref.validate._report import Judge, Report
-from pmc_ref.validate._statistics import FEW, Statistics
+from pmc_ref.validate._statistics import Statistics
 from pmc_ref.validate._subject import PILOT, Exact, Layout, affordable
 
 
@@ -58,13 +59,13 @@ def compare_chains(
     The comparison spends only `share` of the false-alarm rate.
     """
     _, count, n = chains.shape
-    scouted = None
+    screened = None
     if layout.dim > FEW and count * n >= 1000 and n >= 16:
-        # The first eighth scouts for where to look, and takes no part in the test.
+        # The first eighth screens for where to look, and takes no part in the test.
         early, chains = _split_early(chains, affordable(layout))
         known, trusted = (pilot, None) if trusted is None else _split_early(trusted, PILOT)
-        scouted = (known, early)
-    statistics = Statistics(layout, pilot, scouted)
+        screened = (known, early)
+    statistics = Statistics(layout, pilot, screened, judge.allowed)
     seen = _average(statistics, chains, pilot)
     if trusted is None:
         core = statistics.core
@@ -78,7 +79,7 @@ def compare_chains(
     # Welch's degrees of freedom, and Bonferroni's split of alpha.
     freedom = variance**2 / (seen.variance**2 / seen.freedom + right.variance**2 / right.freedom)
     margin = slack - special.stdtrit(freedom, share * judge.alpha * statistics.shares / 2) * error
-    strength = (gap / margin) ** 2
+    strength = (np.maximum(np.abs(gap) - statistics.allowances, 0) / margin) ** 2
     evidence = statistics.evidence(right.mean, gap, error, strength)
     if strength.max() >= 1:
         detail = statistics.in_own_units(int(np.argmax(strength)), chains.reshape(len(chains), -1))

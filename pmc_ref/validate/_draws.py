@@ -9,13 +9,14 @@ import numpy as np
 from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws, as_draws
 from pmc_ref._stats.repeats import gather_copies, moves
-from pmc_ref.errors import PMCError
+from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.validate._batches import compare_chains, why_unmixed
 from pmc_ref.validate._betting import Bets
 from pmc_ref.validate._copies import why_copied
+from pmc_ref.validate._families import FEW
 from pmc_ref.validate._outliers import OUTLIER_SHARE, Outliers, chain_outliers
 from pmc_ref.validate._report import Evidence, Judge, Report
-from pmc_ref.validate._statistics import FEW, Statistics
+from pmc_ref.validate._statistics import Statistics
 from pmc_ref.validate._subject import (
     PILOT,
     Exact,
@@ -34,7 +35,7 @@ _COPY_SHARE, _SERIAL_SHARE = 0.001, 0.05
 _CAUSES = {
     True: "a wrong parameter or transform, an envelope that is too low, a truncated tail, or draws "
     "that are not independent",
-    False: "a kernel that is not invariant (try check_kernel), adaptation that never stops, a "
+    False: "a kernel that is not invariant, adaptation that never stops, a "
     "stale cached density, warm-up that was kept, or a region that no chain has found",
 }
 
@@ -48,6 +49,7 @@ def check_draws(
     independent: bool = False,
     independent_reference: bool = False,
     tolerance: float | None = None,
+    allowed: float = 0,
     statistics: UserStatistics = None,
 ) -> Report:
     r"""Test whether finished draws, independent or from chains, follow `target`.
@@ -77,7 +79,10 @@ def check_draws(
     independent_reference : bool
         Whether reference draws are independent. Otherwise they count as chains.
     tolerance : float, optional
-        The largest error that a pass may leave unseen, in standard deviations. The default is 1.
+        The largest error that a pass may leave unseen, in standard deviations. The default is
+        a quarter. It comes on top of `allowed`.
+    allowed : float
+        A bias of up to this many standard deviations is no failure.
     statistics : callable, or list or mapping of callables, optional
         Further quantities to watch. Each maps points ``(n, p)`` to ``(n, ...)``.
 
@@ -110,8 +115,8 @@ def check_draws(
             )
         points = Points(target, statistics, rng, tested.names)
     exact = bool(independent and (reference is None or independent_reference))
-    more = "" if reference is None else " The reference may have to grow as much."
-    judge = Judge(alpha, tolerance, "draws", _CAUSES[bool(independent)], exact, more)
+    more = () if reference is None else (Remedy("enlarge the reference, if it is the smaller"),)
+    judge = Judge(alpha, tolerance, "draws", _CAUSES[bool(independent)], exact, more, allowed)
     size = len(tested.points)
     try:
         quantities = points.measure(tested.points)
@@ -136,7 +141,7 @@ def check_draws(
     def unless_outliers(report: Report, outliers: Outliers) -> Report:
         # A reference from chains may lack the tails, so it cannot show what is too far out.
         applies = report.verdict != "fail" and (reference is None or independent_reference)
-        problem = outliers.why_wrong(source) if applies else None
+        problem = outliers.why_wrong(source, allowed) if applies else None
         return judge.impossible(problem, size) if problem else report
 
     if exact:
@@ -205,14 +210,15 @@ def _compare_independent(
         exact, available = dealer(rng.permutation(trusted, axis=1)), trusted.shape[1]
     pilot = exact(PILOT if trusted is None else min(PILOT, available // 4))
     available -= 0 if trusted is None else pilot.shape[1]
-    scouted = None
+    screened = None
     if layout.dim > FEW and size >= 1000:
-        scouted, left = (pilot, deal(size // 8)), size - size // 8
-    statistics = Statistics(layout, pilot, scouted)
+        screened, left = (pilot, deal(size // 8)), size - size // 8
+    statistics = Statistics(layout, pilot, screened, judge.allowed)
     serial = _serial_evidence(statistics, quantities, _SERIAL_SHARE * judge.alpha)
     if max(item.strength for item in serial) >= 1:
-        causes = "draws from a chain (leave out independent=True), or sorted or repeated ones"
-        return replace(judge, causes=causes).fail(serial, size)
+        causes = "draws from a chain, or sorted or repeated ones"
+        remedy = Remedy("for a chain, drop the claim that was made", "independent=True")
+        return replace(judge, causes=causes).fail(serial, size, remedies=[remedy])
 
     trial = Trial(statistics, (1 - _SERIAL_SHARE - _COPY_SHARE - OUTLIER_SHARE) * judge.alpha)
     groups = min(left, available)
@@ -243,6 +249,6 @@ def _serial_evidence(statistics: Statistics, quantities: Array, alpha: float) ->
     )
     names = statistics.layout.names
     return [
-        Evidence(f"distance between successive draws of {names[j]}", *row)
+        Evidence(f"distance between successive draws of {names[j]}", *row, columns=(j,))
         for j, row in enumerate(table.tolist())
     ]

@@ -59,7 +59,8 @@ def check_kernel(
         The most single-chain steps to spend. The default falls with the dimension, from 1.6
         million for p = 1 to 220,000 for p = 50; with ``vectorized=False`` it is 100,000.
     tolerance : float, optional
-        The largest error that a pass may leave unseen, in standard deviations. The default is 1.
+        The largest error that a pass may leave unseen, in standard deviations. The default is
+        a quarter.
     statistics : callable, or list or mapping of callables, optional
         Further quantities to watch. Each maps points ``(n, p)`` to ``(n, ...)``.
     vectorized : bool

@@ -45,7 +45,7 @@ class Outliers:
         if self.needed:
             self.largest = np.partition(values, -self.needed, axis=1)[:, -self.needed :]
 
-    def why_wrong(self, exact: Exact) -> str | None:
+    def why_wrong(self, exact: Exact, allowed: float = 0) -> str | None:
         """Say which quantity has too many outliers. Only a failure takes all the exact draws."""
         if not self.needed:
             return None
@@ -53,8 +53,9 @@ class Outliers:
         for done in range(0, self.draws, PILOT):
             draws = exact(min(PILOT, self.draws - done))
             low, high = np.minimum(low, draws.min(axis=1)), np.maximum(high, draws.max(axis=1))
-            # A value that was rounded to the edge of the support is no outlier.
-            margin = 0.05 * (high - low) + 1e-8 * (1 + np.abs(high))
+            # A value that was rounded to the edge of the support is no outlier, and nor is one
+            # that the allowed bias has moved: the range is wider than a standard deviation.
+            margin = (0.05 + 2 * allowed) * (high - low) + 1e-8 * (1 + np.abs(high))
             beyond = self.largest[:, 0] > np.r_[high + margin, margin - low]
             if not beyond.any():
                 return None

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array, as_array
-from pmc_ref.errors import PMCError
+from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.validate._predictor import fit_predictor
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._step import CAUSES, Step, judge_step
@@ -88,8 +88,8 @@ def check_posterior(
     """
     rng = own_stream(rng)
     causes = f"a likelihood or prior that differs from the simulator's, data left out, {CAUSES}"
-    more = " The log likelihood, passed in statistics, may show more."
-    judge = Judge(alpha, tolerance, "steps", causes, advice="" if statistics else more)
+    more = () if statistics else (Remedy("watch the log likelihood", "statistics="),)
+    judge = Judge(alpha, tolerance, "steps", causes, remedies=more)
     if not callable(simulate):
         raise PMCError(f"simulate must be a function, not {type(simulate).__name__}")
     prior = _sampler(prior)
@@ -122,7 +122,7 @@ def check_posterior(
     labels = [f"theta{j}" for j in range(p)]
     names = [f"{label} given the data" for label in labels] + labels + list(extras(theta, data))
     names += [f"the data's prediction of {label}" for label in labels]
-    layout = Layout(tuple(names), dim=p, core=p, fixed=p, baggage=data[0].size // 2)
+    layout = Layout(tuple(names), dim=p, core=p, fixed=p, data_cost=data[0].size // 2)
     return judge_step(move, (theta, data), layout, exact, run, judge, budget, rng)
 
 

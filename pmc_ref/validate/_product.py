@@ -57,7 +57,7 @@ def check_product(
         How often to run the estimator. Fifty expose a bias of about three standard deviations.
     tolerance : float, optional
         The largest bias that a pass may leave unseen, in standard deviations of h under the
-        product. The default is 1.
+        product. The default is a quarter.
     h : callable, optional
         The function to estimate. By default it gives each coordinate, its square, and the products
         of neighbours; or, where the product's moments are unknown, the same of their arctangents.

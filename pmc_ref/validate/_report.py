@@ -1,18 +1,19 @@
 """What a check returns, and the one rule that turns evidence into a verdict."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, replace
 from numbers import Real
 from typing import Any, Literal, TypeAlias
 
-from pmc_ref.errors import PMCError
+from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.results import plus_minus
 
 Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
 
-#: Without a tolerance, a check that could miss a whole standard deviation has shown nothing.
-COARSEST = 1.0
+#: The default tolerance, in standard deviations. An error of this size takes the coverage of a
+#: normal 95% interval down to 94.3%.
+TOLERANCE = 0.25
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Evidence:
         The standard error of their difference.
     strength : float
         The evidence against the sampler, on a logarithmic scale where 1 is enough to fail.
+    columns : tuple of int
+        The positions of the target's coordinates that it is about, the main one first. It is
+        empty for the log density and for the user's own statistics.
     """
 
     name: str
@@ -36,6 +40,7 @@ class Evidence:
     observed: float
     error: float
     strength: float
+    columns: tuple[int, ...] = ()
 
     def __str__(self) -> str:
         observed = plus_minus(self.observed, self.error)
@@ -57,8 +62,8 @@ class Report:
     ----------
     verdict : {"pass", "fail", "inconclusive"}
         A right sampler gets "fail" with probability at most `alpha`.
-    reason : str
-        Why, and what to do next.
+    finding : str
+        Why. The property `reason` adds what to do next.
     resolution : float
         How large an error could have gone unseen, in standard deviations under the target. It is
         infinite for a failure, and where nothing could be measured.
@@ -70,6 +75,10 @@ class Report:
         Whether `alpha` holds in finite samples. Otherwise it is asymptotic.
     evidence : tuple of Evidence
         One entry for each statistic, strongest first.
+    remedies : tuple of Remedy
+        What to do next, such as what would settle an inconclusive check.
+    needed : int or None
+        If the resolution is too coarse, about the `size` that would meet the tolerance.
 
     Examples
     --------
@@ -83,12 +92,32 @@ class Report:
     """
 
     verdict: Verdict
-    reason: str
+    finding: str
     resolution: float
     alpha: float
     size: int
     exact: bool
     evidence: tuple[Evidence, ...] = ()
+    remedies: tuple[Remedy, ...] = ()
+    needed: int | None = None
+
+    @property
+    def reason(self) -> str:
+        """The finding, and what to do next."""
+        return self.explain(str)
+
+    def explain(self, spell: Callable[[Remedy], str]) -> str:
+        """Return the reason, with each remedy put into words by `spell`.
+
+        Examples
+        --------
+        >>> remedies = (Remedy("take more steps", "budget="),)
+        >>> report = Report("inconclusive", "Too coarse.", 2.0, 1e-6, 3, True, (), remedies)
+        >>> report.explain(lambda remedy: remedy.action)
+        'Too coarse. Take more steps.'
+        """
+        advice = ", or ".join(map(spell, self.remedies))
+        return f"{self.finding} {advice[0].upper()}{advice[1:]}." if advice else self.finding
 
     def assert_passed(self) -> None:
         """Raise `AssertionError` with the reason, unless the verdict is "pass".
@@ -118,7 +147,9 @@ class Report:
             }
 
         result = asdict(self, dict_factory=plain)
-        return result | {"evidence": list(result["evidence"])}
+        evidence = [item | {"columns": list(item["columns"])} for item in result["evidence"]]
+        lists = {"evidence": evidence, "remedies": list(result["remedies"])}
+        return result | lists | {"reason": self.reason}
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"
@@ -139,7 +170,8 @@ class Judge:
     unit: str  # what `size` counts
     causes: str
     exact: bool = True
-    advice: str = ""  # for a resolution that is too coarse
+    remedies: tuple[Remedy, ...] = ()  # for a resolution that is too coarse
+    allowed: float = 0  # the bias that is no failure, in standard deviations
 
     def __post_init__(self) -> None:
         if not (isinstance(self.alpha, Real) and 0 < self.alpha < 1):
@@ -151,6 +183,16 @@ class Judge:
                 "tolerance must be a positive number of standard deviations, such as 0.05, "
                 f"not {self.tolerance!r}"
             )
+        if not (isinstance(self.allowed, Real) and 0 <= self.allowed < math.inf):
+            raise PMCError(
+                "allowed must be zero or a positive number of standard deviations, such as 0.1, "
+                f"not {self.allowed!r}"
+            )
+
+    @property
+    def limit(self) -> float:
+        """The coarsest resolution that can pass."""
+        return self.allowed + (self.tolerance or TOLERANCE)
 
     def counted(self, size: int) -> str:
         """Return `size` with its unit, as in "1 step" or "5,000 draws of each factor"."""
@@ -160,22 +202,35 @@ class Judge:
     def report(
         self,
         verdict: Verdict,
-        reason: str,
+        finding: str,
         size: int,
         evidence: Iterable[Evidence] = (),
         resolution: float = math.inf,
+        *,
+        remedies: Iterable[Remedy] = (),
     ) -> Report:
         """Return a report with the evidence in order of strength."""
-        ordered = tuple(sorted(evidence, key=_weakness))
-        return Report(verdict, reason, resolution, float(self.alpha), size, self.exact, ordered)
+        ordered, alpha = tuple(sorted(evidence, key=_weakness)), float(self.alpha)
+        return Report(
+            verdict, finding, resolution, alpha, size, self.exact, ordered, tuple(remedies)
+        )
 
-    def fail(self, evidence: list[Evidence], size: int, detail: str = "") -> Report:
+    def fail(
+        self,
+        evidence: list[Evidence],
+        size: int,
+        detail: str = "",
+        *,
+        remedies: Iterable[Remedy] = (),
+    ) -> Report:
         """Fail on the strongest statistic."""
         worst, *others = sorted(evidence, key=_weakness)[:3]
+        if self.allowed:
+            detail += f" That is more than a bias of {self.allowed:g} standard deviations explains."
         if also := "; ".join(item.name for item in others if item.strength > 0.5):
             detail += f" Also suspect: {also}."
-        reason = f"{worst}, after {self.counted(size)}.{detail} Usual causes: {self.causes}."
-        return self.report("fail", reason, size, evidence)
+        finding = f"{worst}, after {self.counted(size)}.{detail} Usual causes: {self.causes}."
+        return self.report("fail", finding, size, evidence, remedies=remedies)
 
     def impossible(self, what: object, size: int) -> Report:
         """Fail on something that a right sampler never does."""
@@ -183,16 +238,23 @@ class Judge:
 
     def accept(self, evidence: list[Evidence], size: int, resolution: float, name: str) -> Report:
         """Pass if `resolution`, which the statistic `name` sets, is fine enough."""
-        limit = self.tolerance or COARSEST
-        reason = f"nothing wrong found in {self.counted(size)} at alpha {self.alpha:g}"
+        wrong = f"no bias over {self.allowed:g} standard deviations" if self.allowed else ""
+        finding = (
+            f"{wrong or 'nothing wrong'} found in {self.counted(size)} at alpha {self.alpha:g}"
+        )
         unseen = f"an error of up to {resolution:.2g} standard deviations could have gone unseen"
-        if resolution <= limit:
-            return self.report("pass", f"{reason}; {unseen}.", size, evidence, resolution)
+        if resolution <= self.limit:
+            return self.report("pass", f"{finding}; {unseen}.", size, evidence, resolution)
+        needed = None
         if resolution < 100:
             # Errors shrink as the root of the size; half as much again allows for their noise.
-            needed = float(f"{1.5 * size * (resolution / limit) ** 2:.2g}")
-            reason += f", but {unseen} in the {name}."
-            reason += f" A resolution of {limit:g} needs about {needed:,.0f} {self.unit}."
+            shortfall = (resolution - self.allowed) / (self.limit - self.allowed)
+            needed = round(float(f"{1.5 * size * shortfall**2:.2g}"))
+            finding += f", but {unseen} in the {name}."
+            finding += f" A resolution of {self.limit:g} needs about {self.counted(needed)}."
         else:
-            reason += f", but that says next to nothing about the {name}."
-        return self.report("inconclusive", reason + self.advice, size, evidence, resolution)
+            finding += f", but that says next to nothing about the {name}."
+        report = self.report(
+            "inconclusive", finding, size, evidence, resolution, remedies=self.remedies
+        )
+        return replace(report, needed=needed)

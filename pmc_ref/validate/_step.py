@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pmc_ref._core.checks import Array, as_array, as_count, show
-from pmc_ref.errors import PMCError
+from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._subject import Exact, Function, Impossible, Layout, affordable, as_points
 from pmc_ref.validate._trial import Run, run_chains
@@ -125,5 +125,5 @@ def judge_step(
     if doubt and report:
         return judge.report("inconclusive", doubt, report.size, report.evidence)
     if spent and step.vectorized and report.verdict == "inconclusive" and report.resolution > 100:
-        return replace(report, reason=f"{report.reason} And {_ONE_POINT}.")
+        return replace(report, remedies=(*report.remedies, Remedy(_ONE_POINT)))
     return report

@@ -1,6 +1,6 @@
 """What is under test: a source of exact states, and the quantities measured on each state."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -30,15 +30,17 @@ class Layout:
     """The quantities' names and roles.
 
     The first `dim` are coordinates. The first `core` must move, and set the resolution. The last
-    `fixed` belong to the data, one for each coordinate, and count only in pairs. `baggage`
-    is the cost of carrying a state's data, as a number of further quantities.
+    `fixed` belong to the data, one for each coordinate, and count only in pairs. `data_cost`
+    is the cost of carrying a state's data, as a number of further quantities. `density` is the
+    position of the log density, if that is among them.
     """
 
     names: tuple[str, ...]
     dim: int
     core: int
     fixed: int = 0
-    baggage: int = 0
+    data_cost: int = 0
+    density: int | None = None
 
     def __post_init__(self) -> None:
         if len(self.names) > MOST_QUANTITIES:
@@ -47,10 +49,14 @@ class Layout:
                 f"statistics make {len(self.names):,}; test the sampler on a smaller problem"
             )
 
+    def columns(self, quantities: Iterable[int]) -> tuple[int, ...]:
+        """Return those of some quantities' positions that are coordinates."""
+        return tuple(int(j) for j in quantities if j < self.dim)
+
 
 def affordable(layout: Layout) -> int:
     """Return how many states can be measured in a fraction of a second."""
-    return max(1_800_000 // (len(layout.names) + layout.baggage + 6), PILOT)
+    return max(1_800_000 // (len(layout.names) + layout.data_cost + 6), PILOT)
 
 
 def own_stream(rng: np.random.Generator) -> np.random.Generator:
@@ -120,7 +126,7 @@ class Points:
         p = example.shape[1]
         labels = [*(names or (f"x{j}" for j in range(p))), *["the log density"] * bool(self.target)]
         labels += user_values(self.functions, example)
-        self.layout = Layout(tuple(labels), p, len(labels))
+        self.layout = Layout(tuple(labels), p, len(labels), density=p if self.target else None)
 
     def log_density(self, x: Array) -> Array:
         """Return the log density, or raise `Impossible` where there is none."""

@@ -8,6 +8,9 @@ fresh exact draws :math:`Y_1, \dots, Y_m`, the payoff
 is bounded, and has mean zero if :math:`X'` is exact too. That needs no reversibility, and holds
 for every :math:`\beta` in [0, 1] that was chosen beforehand. The best one cancels what the state
 remembers of its start. Independent draws have no start, and :math:`\beta = 0`.
+
+If a bias is allowed, the mean of :math:`Z` is the bias of :math:`f(X')`. A chain from an exact
+start is taken to be no more biased than it is in the long run.
 """
 
 from collections.abc import Callable
@@ -18,9 +21,11 @@ import numpy as np
 
 from pmc_ref._core.checks import Array
 from pmc_ref.validate._betting import Bets
+from pmc_ref.validate._families import FEW
 from pmc_ref.validate._outliers import OUTLIER_SHARE, Outliers
 from pmc_ref.validate._report import Evidence, Judge, Report
-from pmc_ref.validate._statistics import FEW, Single, Statistics
+from pmc_ref.validate._scores import Single
+from pmc_ref.validate._statistics import Statistics
 from pmc_ref.validate._subject import PILOT, Exact, Impossible, Layout, affordable
 
 #: Runs n new chains for some steps, and gives the quantities at their starts and at their ends.
@@ -37,7 +42,8 @@ class Trial:
 
     def __init__(self, statistics: Statistics, alpha: float) -> None:
         self.statistics = statistics
-        self.bets = Bets(statistics.shares, alpha, (statistics.sd / statistics.widths) ** 2)
+        guess = (statistics.sd / statistics.widths) ** 2
+        self.bets = Bets(statistics.shares, alpha, guess, statistics.allowances / statistics.widths)
         self.reached = np.zeros(len(statistics.names))  # the sum over chains of 1 - memory
         self.exact_sum = PILOT * statistics.expected
         self.states = statistics.pilot[:, :0]  # the latest few, to describe a failure
@@ -98,16 +104,16 @@ def run_chains(
     After the first few stages, the chains' lengths stay between the two `lengths`.
     """
     pilot = exact(PILOT)
-    # In many dimensions, a first round also scouts for where the second should look.
-    scouting = layout.dim > FEW and budget >= 1000
-    rounds = [(budget // 8, 0.1), (budget, 0.9)] if scouting else [(budget, 1.0)]
+    # In many dimensions, a first round also screens for where the second should look.
+    screening = layout.dim > FEW and budget >= 1000
+    rounds = [(budget // 8, 0.1), (budget, 0.9)] if screening else [(budget, 1.0)]
     length, stages = 1, count()
-    scouted: list[Array] = []
+    screened: list[Array] = []
     moved = np.zeros(len(layout.names), dtype=bool)
     outliers = Outliers(layout, budget, judge.alpha)  # a chain takes at least one step
     for limit, share in rounds:
-        earlier = (np.hstack(scouted[::2]), np.hstack(scouted[1::2])) if scouted else None
-        statistics = Statistics(layout, pilot, earlier)
+        earlier = (np.hstack(screened[::2]), np.hstack(screened[1::2])) if screened else None
+        statistics = Statistics(layout, pilot, earlier, judge.allowed)
         trial = Trial(statistics, share * (1 - OUTLIER_SHARE) * judge.alpha)
         memory = np.full(len(statistics.names), 0.5)  # the slope of the end on the start
         while spent < limit:
@@ -129,13 +135,14 @@ def run_chains(
             outliers.add(ends, ends)
             moved |= (starts != ends).any(axis=1)
             if limit < budget and done < affordable(layout):
-                scouted += [starts, ends]
+                screened += [starts, ends]
             memory += (np.clip(slope, 0, 1) - memory) * n / (n + min(done + 8, 200))
             shortest = min(lengths[0], 1 + 40 * spent // budget)
-            wanted = int(np.clip(length * _stretch(memory[statistics.core]), shortest, lengths[1]))
+            stretch = _stretch(memory[statistics.core], judge.allowed)
+            wanted = int(np.clip(length * stretch, shortest, lengths[1]))
             memory, length = memory ** (wanted / length), wanted
 
-    if problem := outliers.why_wrong(exact):
+    if problem := outliers.why_wrong(exact, judge.allowed):
         return judge.impossible(problem, spent)
     varies = np.isin(np.arange(layout.core), statistics.quantities[statistics.core])
     still = np.flatnonzero(varies & ~moved[: layout.core])
@@ -148,7 +155,10 @@ def run_chains(
     return trial.conclude(judge, spent)
 
 
-def _stretch(memory: Array) -> float:
-    """Return the factor on the length that leaves a memory of about 1/2. Less wastes steps."""
+def _stretch(memory: Array, allowed: float) -> float:
+    """Return the factor on the length that leaves a memory of about 1/2. Less wastes steps.
+
+    To be held against an allowance, though, a bias must have reached nearly its full size.
+    """
     typical = np.clip(np.quantile(memory, 0.3), 0.01, 0.99) if memory.size else 0.01
-    return float(min(np.log(0.5) / np.log(typical), 3))
+    return float(min(np.log(0.03 if allowed else 0.5) / np.log(typical), 3))
