@@ -52,21 +52,12 @@ def test_numerical_products_match_scipy(name, rng):
     expected = truth.logpmf(points) if target.discrete else truth.logpdf(points)
     np.testing.assert_allclose(target.log_density(points), expected, atol=1e-8)
 
+    np.testing.assert_allclose(target.cdf(points), truth.cdf(points), atol=2e-9)
+
     x = target.sample(20_000, rng=rng)[:, 0]
     levels = truth.cdf(x) - (rng.random(len(x)) * truth.pmf(x) if target.discrete else 0)
     assert stats.kstest(levels, "uniform", method="asymp").pvalue > FALSE_ALARM
     assert stats.kstest(levels**1.2, "uniform", method="asymp").pvalue < FALSE_ALARM
-
-
-def test_draws_invert_the_exact_distribution_function():
-    # Each draw picks a cell with one uniform, and a share of that cell's mass with another.
-    factors, truth = KNOWN["cauchy"]
-    target = targets.product(factors)
-    x = target.sample(1000, rng=np.random.default_rng(0))
-    shares = np.random.default_rng(0).random((2, 1000))[1]
-    (cells,) = np.nonzero((target._cells[:, 0] <= x) & (x < target._cells[:, 1]))[1:]
-    low, high = truth.cdf(target._cells[cells].T)
-    np.testing.assert_allclose(truth.cdf(x[:, 0]), low + shares * (high - low), rtol=0, atol=1e-13)
 
 
 def test_strong_poles_at_shifted_edges():

@@ -1,12 +1,16 @@
 """What every target offers, with the checks on its arguments."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from pmc_ref._core.checks import Array, as_array, as_count, check_rng, show
 from pmc_ref.errors import PMCError
+from pmc_ref.targets._integrated import integrate
+from pmc_ref.targets._table import Table
 
 
 class Target(ABC):
@@ -24,6 +28,8 @@ class Target(ABC):
         Whether `log_density` gives probabilities of single points.
     factors : tuple of Target
         For the result of `product`, its factors. Otherwise empty.
+    borrows_sampler : bool
+        Whether its draws come from code outside this package, which `as_target` has to test.
 
     Examples
     --------
@@ -36,6 +42,7 @@ class Target(ABC):
     """
 
     discrete = False
+    borrows_sampler = False
     factors: tuple["Target", ...] = ()
 
     def __init__(self, name: str, dim: int, low: Any = -np.inf, high: Any = np.inf) -> None:
@@ -66,6 +73,73 @@ class Target(ABC):
         """Return `size` exact, independent draws as ``(size, p)``."""
         check_rng(rng)
         return self._sample(as_count(size, "size", minimum=0), rng)
+
+    @property
+    def marginals(self) -> tuple["Target", ...]:
+        """The distribution of each coordinate, or none if they are not known."""
+        return (self,) if self.dim == 1 else ()
+
+    def cdf(self, x: Any) -> Array:
+        """Return :math:`P(X \\le x)` elementwise, to about 1e-9. The target must be on the line."""
+        x = as_array(x, "x")
+        return self._line().cdf(x.ravel()).reshape(x.shape)[()]
+
+    def quantile(self, probabilities: Any) -> Array:
+        """Return the inverse of `cdf`, elementwise."""
+        u = as_array(probabilities, "probabilities")
+        if not ((u >= 0) & (u <= 1)).all():
+            raise PMCError(f"probabilities must lie between 0 and 1, not {show(u)}")
+        return self._line().quantile(u.ravel()).reshape(u.shape)[()]
+
+    def raw_log_density(self, x: Array) -> Array:
+        """Return the log density of points ``(n, p)``, with no objection to poles or NaN.
+
+        :meta private:
+        """
+        return self.log_density(x)
+
+    def landmarks(self, draws: Array | None = None) -> Array:
+        """Return points that mark out the bulk and the peaks of a target on the line.
+
+        :meta private:
+        """
+        if draws is None:  # they only say where to look, so a fixed seed hides no randomness
+            draws = self.sample(4096, rng=np.random.default_rng(0))
+        x = np.unique(draws[np.abs(draws) < 1e100])
+        heights = np.r_[-np.inf, self.log_density(x), -np.inf]
+        peaks = x[(heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])]
+        return np.r_[peaks[:256], x[np.linspace(0, len(x) - 1, 64).astype(int)]]
+
+    def _line(self) -> Table:
+        if self.dim > 1:
+            raise PMCError(f"{self.name} has {self.dim} coordinates; take one of its marginals")
+        return self._table
+
+    @cached_property
+    def _table(self) -> Table:
+        def on_line(x: Array) -> Array:
+            return np.fmax(self.raw_log_density(x.reshape(-1, 1)), -np.inf).reshape(x.shape)
+
+        if self.discrete:
+            raise PMCError(f"{self.name} has no CDF; targets.from_density makes one")
+        (low,), (high,) = self.support
+        return integrate(on_line, low, high, self.landmarks(), self.name).table
+
+    def _beside_poles(self, log_density: Callable[[Array], Array], x: Array) -> Array:
+        """Give a point that was rounded onto a pole or an edge the density just beside it."""
+        values, (low, high) = log_density(x), self.support
+        if self.discrete or np.isfinite(values).all():
+            return values
+        rows = np.flatnonzero(
+            (values == np.inf) | ((values == -np.inf) & ((x == low) | (x == high))[:, 0])
+        )
+        if rows.size:
+            step = np.maximum(4 * np.spacing(np.abs(x[rows])), 1e-300)
+            beside = np.maximum(log_density(x[rows] + step), log_density(x[rows] - step))
+            # An edge stays out of the support if next to no mass could be rounded onto it.
+            reached = (values[rows] > 0) | (beside + np.log(step[:, 0]) > -40)
+            values[rows] = np.where(reached, beside, -np.inf)
+        return values
 
     def __repr__(self) -> str:
         return f"Target({self.name}, dim={self.dim})"

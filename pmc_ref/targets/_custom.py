@@ -14,15 +14,25 @@ Sampler: TypeAlias = Callable[..., Any]
 
 
 class Custom(Target):
+    borrows_sampler = True
     density: PointFunction
     sampler: Sampler
     vectorized: bool
     moments: tuple[Array, Array]
 
     def _log_density(self, x: Array) -> Array:
+        return self._inside(x, check_values=True)
+
+    def raw_log_density(self, x: Array) -> Array:
+        return self._inside(x, check_values=False)
+
+    def _inside(self, x: Array, check_values: bool) -> Array:
         values, inside = np.full(len(x), -np.inf), in_box(x, *self.support)
+        density = checked_density(
+            self.density, vectorized=self.vectorized, check_values=check_values
+        )
         if inside.any():
-            values[inside] = checked_density(self.density, vectorized=self.vectorized)(x[inside])
+            values[inside] = density(x[inside])
         return values
 
     def _sample(self, size: int, rng: np.random.Generator) -> Array:
@@ -55,8 +65,9 @@ def custom(
 ) -> Target:
     r"""Return a target made of your own log density :math:`\log \pi(x) + c` and exact sampler.
 
-    The checks in `validate` trust the sampler, so it must not be the one under test. Devroye
-    (1986, "Non-Uniform Random Variate Generation") has exact samplers for most densities.
+    The checks in `validate` first test the sampler against the density, as `as_target` describes.
+    That test is coarser than they are, so the sampler should not be the one under test. In one
+    dimension, `from_density` needs no sampler.
 
     Parameters
     ----------

@@ -45,6 +45,12 @@ class GaussianMixture(SmoothTarget):
         self.log_weights = log_weights - np.logaddexp.reduce(log_weights)
         self.components = tuple(components)
 
+    def landmarks(self, draws: Array | None = None) -> Array:
+        # A faint component, which no draw reaches, may decide a product.
+        return np.concatenate(
+            [c.mean + c.cov[0] ** 0.5 * np.arange(-4, 5) for c in self.components]
+        )
+
     def _terms(self, x: Array) -> Array:
         terms = np.array([part._log_density(x) for part in self.components])
         return np.asarray(terms + self.log_weights[:, None])

@@ -3,25 +3,25 @@
 import copy
 import math
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from pmc_ref._core.checks import brief
+from pmc_ref._core.checks import Array, brief
 from pmc_ref.errors import PMCError
 from pmc_ref.targets._base import Target
 from pmc_ref.targets._gaussian import Gaussian, GaussianMixture
-from pmc_ref.targets._integrated import Integrated
-from pmc_ref.targets._scipy import Univariate, from_scipy
-from pmc_ref.targets._summed import Summed
+from pmc_ref.targets._line import Integrated
+from pmc_ref.targets._scipy import ScipyDistribution, from_scipy
 from pmc_ref.targets._uniform import Uniform
+from pmc_ref.targets._univariate import Independent, Univariate
 
 #: A product of mixtures has one component for each choice of a component from every factor.
 MAX_COMPONENTS = 4096
 
 
-def product(factors: Iterable[Any]) -> Target:
+def product(factors: Iterable[Target | ScipyDistribution]) -> Target:
     r"""Return the normalised product :math:`\pi^* \propto \pi_1 \cdots \pi_K`.
 
     ================= =======================================================================
@@ -37,8 +37,8 @@ def product(factors: Iterable[Any]) -> Target:
     ================= =======================================================================
 
     Quadrature follows edges, poles and heavy tails, and its draws invert the integrated density.
-    Errors are near 1e-12 of the mass, or what rounding in the factors' log densities allows; above
-    1e-6 the product is refused. Sums are exact up to 262,144 points, and group the lightest ones
+    Moments and probabilities are right to about 1e-9, or the product is refused.
+    Sums are exact up to 262,144 points, and group the lightest ones
     past that. A factor's features are located from 4,096 of its draws, so a narrow spike with less
     than about 0.1% of its mass can be missed, unless it is a `gaussian_mixture`.
 
@@ -90,9 +90,37 @@ def product(factors: Iterable[Any]) -> Target:
             f"them, all Betas, all Gammas or all uniform, not {brief([f.name for f in parts])}"
         )
     if result is None:
-        result = (Summed if parts[0].discrete else Integrated)(parts, low[0], high[0])
+        result = _on_the_line(parts, (low[0], high[0]))
     result.name = f"product of {brief([part.name for part in parts], 4)}"
     result.factors = parts
+    return result
+
+
+def _log_product(factors: Sequence[Target], x: Array) -> Array:
+    return np.asarray(sum(factor.raw_log_density(x) for factor in factors))
+
+
+def _on_the_line(factors: Sequence[Target], support: tuple[float, float]) -> Target:
+    lists = [f.points for f in factors if isinstance(f, Univariate) and f.points is not None]
+    result = Integrated(
+        partial(_log_product, factors),
+        "the product",
+        support,
+        lists[0] if lists else np.concatenate([factor.landmarks() for factor in factors]),
+        discrete=factors[0].discrete,
+        complete=bool(lists),
+    )
+    # Notice a factor that takes the log of its density, which is zero below about e^-745.
+    left, right, mass = result.integral.table.cells[:3]
+    for k, factor in enumerate(factors):
+        values = factor.raw_log_density(left[:, np.newaxis])
+        faint = mass[(values < -700) & (values > -760)].sum() > 1e-9 * mass.sum()
+        if faint and np.isneginf(factor.raw_log_density(np.c_[[left[0], right[-1]]])).any():
+            raise PMCError(
+                f"the log density of factor {k} underflows to -inf where the product lies; "
+                "write it in log space and pass it through targets.custom",
+                [k],
+            )
     return result
 
 
@@ -123,22 +151,29 @@ def _multiply_mixtures(first: GaussianMixture, second: GaussianMixture) -> Gauss
 
 
 def _of_betas_or_gammas(factors: Sequence[Target]) -> Target | None:
-    usable = [f for f in factors if isinstance(f, Univariate)]
-    families = {f.family for f in usable}
-    if len(usable) < len(factors) or not (families == {"beta"} or families <= {"gamma", "expon"}):
+    usable = [m for f in factors for m in f.marginals if isinstance(m, Univariate)]
+    families, p = {f.family for f in usable}, factors[0].dim
+    if len(usable) < p * len(factors) or not (
+        families == {"beta"} or families <= {"gamma", "expon"}
+    ):
         return None
-    if any(not np.array_equal(f.support, usable[0].support) for f in usable):
+    if any(not np.array_equal(f.support, factors[0].support) for f in factors):
+        return None
+    if not all(isinstance(f, Univariate | Independent) for f in factors):
         return None
     from scipy import stats
 
+    def values(name: str) -> Array:
+        each = np.array([f.parameters.get(name, 1.0) for f in usable], dtype=float)
+        return each.reshape(len(factors), p)
+
     def shape(name: str) -> Any:
-        total = 1 + sum(np.asarray(f.parameters.get(name, 1.0)) - 1 for f in usable)
+        total = 1 + (values(name) - 1).sum(axis=0)
         if np.any(total < 1e-12):
             raise PMCError("the product has infinite mass: the factors' poles at an edge add up")
         return total
 
-    low, high = usable[0].support
+    low, high = factors[0].support
     if families == {"beta"}:
-        return Univariate(stats.beta(shape("a"), shape("b"), low, high - low))
-    rate = sum(1 / np.asarray(f.parameters.get("scale", 1.0)) for f in usable)
-    return Univariate(stats.gamma(shape("a"), low, 1 / rate))
+        return from_scipy(stats.beta(shape("a"), shape("b"), low, high - low))
+    return from_scipy(stats.gamma(shape("a"), low, 1 / (1 / values("scale")).sum(axis=0)))

@@ -1,102 +1,43 @@
 """SciPy's frozen distributions as targets."""
 
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import special
 
-from pmc_ref._core.checks import Array, show
+from pmc_ref._core.checks import Array
 from pmc_ref.errors import PMCError
 from pmc_ref.targets._base import Target
 from pmc_ref.targets._gaussian import gaussian
 from pmc_ref.targets._uniform import uniform
+from pmc_ref.targets._univariate import of_frozen, of_variable
 
 _ARGUMENTS = {"multinomial": ("n", "p"), "multivariate_hypergeom": ("m", "n")}
 
 
-class Univariate(Target):
-    """A distribution on the line; with arrays as parameters, independent coordinates."""
+class ScipyDistribution(Protocol):
+    """A frozen distribution or a random variable from `scipy.stats`. All have an entropy."""
 
-    def __init__(self, frozen: Any) -> None:
-        self.frozen, self.family = frozen, str(frozen.dist.name)
-        self.discrete = hasattr(frozen.dist, "logpmf")
-        labels = [*(frozen.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
-        given = dict(zip(labels, frozen.args, strict=False)) | frozen.kwds
-        self.parameters = {"loc": 0.0} | given
-        shown = (f"{key}={show(value)}" for key, value in given.items())
-        name = f"{self.family}({', '.join(shown)})"
-        with np.errstate(invalid="ignore"):
-            low, high = np.broadcast_arrays(*frozen.support())
-        if np.isnan(low).any() or low.ndim > 1:
-            raise PMCError(f"{name} has parameters that are out of range, or not numbers or rows")
-        # Shape parameters alone may make the coordinates, while the support stays scalar.
-        dim = low.size if low.size > 1 else np.size(self._scipy_log_density(0.0))
-        super().__init__(name, dim, low, high)
-
-    def _scipy_log_density(self, x: Any) -> Any:
-        return self.frozen.logpmf(x) if self.discrete else self.frozen.logpdf(x)
-
-    def _log_density(self, x: Array) -> Array:
-        return _joint(self._scipy_log_density, x)
-
-    def _sample(self, size: int, rng: np.random.Generator) -> Array:
-        # SciPy rounds discrete draws after shifting them, which loses a fractional loc.
-        unshifted = {key: value for key, value in self.parameters.items() if key != "loc"}
-        x = self.frozen.dist.rvs(**unshifted, size=(size, self.dim), random_state=rng)
-        return np.asarray(x + np.asarray(self.parameters["loc"]), dtype=float)
-
-    @cached_property
-    def _stats(self) -> Any:  # some families integrate to find them
-        return self.frozen.stats("mv")
-
-    def _moments(self) -> tuple[Any, Array]:
-        return self._stats[0], np.diag(np.atleast_1d(self._stats[1]))
-
-
-class RandomVariable(Target):
-    """One of SciPy's random variables, such as ``stats.Normal()`` or a ``stats.Mixture``."""
-
-    def __init__(self, variable: Any) -> None:
-        self.variable = variable
-        self.discrete = any(c.__name__ == "DiscreteDistribution" for c in type(variable).__mro__)
-        name, (low, high) = " ".join(str(variable).split()), variable.support()
-        if np.isnan(low).any() or np.ndim(low) > 1:
-            raise PMCError(f"{name} has parameters that are out of range, or not numbers or rows")
-        super().__init__(name, np.size(low), low, high)
-
-    def _log_density(self, x: Array) -> Array:
-        return _joint(self.variable.logpmf if self.discrete else self.variable.logpdf, x)
-
-    def _sample(self, size: int, rng: np.random.Generator) -> Array:
-        return np.asarray(self.variable.sample(size, rng=rng), dtype=float).reshape(size, self.dim)
-
-    def _moments(self) -> tuple[Any, Array]:
-        return self.variable.mean(), np.diag(np.atleast_1d(self.variable.variance()))
-
-
-def _joint(log_density: Callable[[Array], Array], x: Array) -> Array:
-    """Add up the log densities of independent coordinates."""
-    values = log_density(x)
-    if (poles := values == np.inf).any():
-        # A draw can round onto a pole, so it takes the density of the float beside it.
-        step = np.maximum(np.spacing(np.abs(x)) * 4, 1e-300)
-        values = np.where(poles, np.maximum(log_density(x + step), log_density(x - step)), values)
-    return np.asarray(np.fmax(values.sum(axis=1), -np.inf))
+    @property
+    def entropy(self) -> Any: ...
 
 
 class Multivariate(Target):
     """A distribution of vectors, with the moments that SciPy gives for it."""
 
+    borrows_sampler = True
+
     def __init__(self, frozen: Any, family: str) -> None:
         self.frozen, self._family = frozen, family
         self.discrete = hasattr(frozen, "logpmf")
-        shape = np.shape(frozen.rvs(size=3, random_state=np.random.default_rng(0)))
+        shape = np.shape(self._rvs(3, np.random.default_rng(0)))
         if len(shape) > 2:
             raise PMCError(f"{family} draws arrays of shape {shape[1:]}, but points are vectors")
         low = 0 if self.discrete or family == "dirichlet" else -np.inf
         super().__init__(family, (*shape, 1)[1], low, 1 if family == "dirichlet" else np.inf)
+
+    def _rvs(self, size: int, rng: np.random.Generator) -> Any:
+        return self.frozen.rvs(size=size, random_state=rng)
 
     def __getstate__(self) -> dict[str, Any]:
         # Two of SciPy's frozen families hold a closure, which pickle refuses.
@@ -116,6 +57,8 @@ class Multivariate(Target):
         usable = np.isfinite(x).all(axis=1)
         if self.discrete:
             usable &= ((x == np.round(x)) & (x >= 0) & (x < 2**62)).all(axis=1)
+        if self._family == "vonmises_fisher":  # SciPy raises off the sphere
+            usable &= np.abs(np.linalg.norm(x, axis=1) - 1) < 1e-5
         values = np.full(len(x), -np.inf)
         if usable.any():
             x = x[usable]
@@ -124,7 +67,7 @@ class Multivariate(Target):
         return values
 
     def _sample(self, size: int, rng: np.random.Generator) -> Array:
-        x = self.frozen.rvs(size=size, random_state=rng) if size else []
+        x = self._rvs(size, rng) if size else []
         return np.asarray(x, dtype=float).reshape(size, self.dim)
 
     def _moments(self) -> tuple[Any, Any]:
@@ -139,7 +82,23 @@ class Multivariate(Target):
 
 
 class Dirichlet(Multivariate):
-    """SciPy's density wants points in columns, and raises off the simplex."""
+    """SciPy's density raises off the simplex, and its sampler loses the smallest shares."""
+
+    borrows_sampler = False
+
+    @property
+    def marginals(self) -> tuple[Target, ...]:
+        from scipy import stats
+
+        alpha = self.frozen.alpha
+        return from_scipy(stats.beta(alpha, alpha.sum() - alpha)).marginals
+
+    def _rvs(self, size: int, rng: np.random.Generator) -> Any:
+        # Gamma(a) is Gamma(a + 1) U^(1/a). In logs that cannot underflow.
+        alpha = self.frozen.alpha
+        shape = (size, len(alpha))
+        logs = np.log(rng.gamma(alpha + 1, size=shape)) - rng.exponential(size=shape) / alpha
+        return special.softmax(logs, axis=1)
 
     def _log_density(self, x: Array) -> Array:
         alpha = self.frozen.alpha
@@ -148,12 +107,27 @@ class Dirichlet(Multivariate):
         return np.where(inside, level + np.log(np.maximum(x, 1e-300)) @ (alpha - 1), -np.inf)
 
 
+class NormalInverseGamma(Multivariate):
+    """SciPy keeps its two coordinates, a mean and a variance, in separate arrays."""
+
+    def _rvs(self, size: int, rng: np.random.Generator) -> Any:
+        return np.stack(self.frozen.rvs(size=size, random_state=rng), axis=-1)
+
+    def _log_density(self, x: Array) -> Array:
+        values = np.fmax(self.frozen.logpdf(*x.T), -np.inf)
+        return np.where(x[:, 1] > 0, values, -np.inf)
+
+    def _moments(self) -> tuple[Any, Any]:
+        return self.frozen.mean(), np.diag(np.ravel(self.frozen.var()))
+
+
 def from_scipy(frozen: Any) -> Target:
     r"""Return a frozen `scipy.stats` distribution as a target.
 
-    The log density is its ``logpdf`` or ``logpmf``, and the sampler its ``rvs`` (Virtanen et al.,
-    2020, "SciPy 1.0", Nature Methods 17). Independent coordinates have
-    :math:`\log \pi(x) = \sum_j \log f_j(x_j)`. Normal distributions also get their gradient.
+    The log density is its ``logpdf`` or ``logpmf``. On the line, draws invert a table of its CDF,
+    or of its density where SciPy has no formula for the CDF. They never come from ``rvs`` or
+    ``ppf``, so those can be tested against them. Distributions of vectors do draw with ``rvs``,
+    which `as_target` tests against the density. Normal distributions also get their gradient.
 
     Parameters
     ----------
@@ -177,7 +151,7 @@ def from_scipy(frozen: Any) -> Target:
     if isinstance(frozen, Target):
         return frozen
     if hasattr(frozen, "iccdf") and not isinstance(frozen, type):
-        return RandomVariable(frozen)
+        return of_variable(frozen)
     if getattr(frozen, "numargs", None) == 0:  # such as stats.norm, or an rv_histogram
         frozen = frozen()
     family = type(frozen).__name__.removesuffix("_frozen")
@@ -189,11 +163,19 @@ def from_scipy(frozen: Any) -> Target:
         )
     if family == "multivariate_normal":
         return gaussian(frozen.mean, frozen.cov)
+    if family in ("wishart", "invwishart") and frozen.dim == 1:
+        from scipy import stats
+
+        df, scale = frozen.df, frozen.scale.item()
+        if family == "wishart":
+            return from_scipy(stats.gamma(df / 2, scale=2 * scale))
+        return from_scipy(stats.invgamma(df / 2, scale=scale / 2))
     if not hasattr(frozen, "dist"):
-        return (Dirichlet if family == "dirichlet" else Multivariate)(frozen, family)
-    target = Univariate(frozen)
-    if target.family == "vonmises":
+        kinds = {"dirichlet": Dirichlet, "normal_inverse_gamma": NormalInverseGamma}
+        return kinds.get(family, Multivariate)(frozen, family)
+    if frozen.dist.name == "vonmises":
         raise PMCError("the density of vonmises repeats along the line; use stats.vonmises_line")
-    if target.family == "norm":
+    target = of_frozen(frozen)
+    if frozen.dist.name == "norm":
         return gaussian(target.mean, target.cov)
-    return uniform(*target.support) if target.family == "uniform" else target
+    return uniform(*target.support) if frozen.dist.name == "uniform" else target

@@ -1,0 +1,237 @@
+"""SciPy's distributions on the line, with draws that owe nothing to SciPy's samplers."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from pmc_ref._core.checks import Array, show
+from pmc_ref.errors import PMCError
+from pmc_ref.targets._base import Target
+from pmc_ref.targets._integrated import add_up, integrate, listed, scan
+from pmc_ref.targets._table import AIM, LIMIT, Table, refine
+
+#: The share of a discrete law that may lie where floats no longer hold every whole number.
+_PAST_WHOLE_NUMBERS = 1e-3
+#: The most by which a law's formulas may disagree on a probability: too little for a check to see.
+_MISMATCH = 1e-5
+
+
+class Univariate(Target):
+    """One coordinate of a SciPy distribution.
+
+    `call(method, x)` evaluates one of its methods. A discrete law is given without its `loc`,
+    since subtracting a fractional one need not give a whole number back.
+    """
+
+    family = ""
+    #: Whether SciPy has a formula for the CDF, and does not integrate anew for each point.
+    has_cdf = True
+    #: All the points of a discrete law that lists them.
+    points: Array | None = None
+
+    def __init__(
+        self,
+        call: Callable[..., Any],
+        name: str,
+        support: tuple[float, float],
+        discrete: bool,
+        parameters: dict[str, float],
+    ) -> None:
+        super().__init__(name, 1, *support)
+        self._call, self.discrete, self.parameters = call, discrete, parameters
+        self._shift = parameters.get("loc", 0.0) if discrete else 0.0
+
+    def _evaluate(self, method: str, x: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(self._call(method, x), dtype=float)
+
+    def _unshifted(self, x: Array) -> Array:
+        return np.fmax(self._evaluate("logpmf" if self.discrete else "logpdf", x), -np.inf)
+
+    def _log_density(self, x: Array) -> Array:
+        if self._shift % 1:
+            steps = x - self._shift
+            grid = np.round(steps) if self.points is None else self._nearest(x) - self._shift
+            rounding = np.minimum(1e-7 * (np.abs(x) + abs(self._shift)), 0.01)
+            return self._unshifted(np.where(np.abs(steps - grid) <= rounding, grid, steps)[:, 0])
+        return self._beside_poles(lambda x: self._unshifted(x[:, 0] - self._shift), x)
+
+    def _nearest(self, x: Array) -> Array:
+        assert self.points is not None
+        return self.points[np.searchsorted((self.points[1:] + self.points[:-1]) / 2, x)]
+
+    def _sample(self, size: int, rng: np.random.Generator) -> Array:
+        return self._table.quantile(rng.random(size))[:, np.newaxis]
+
+    @cached_property
+    def _stats(self) -> tuple[Any, Any]:  # some families integrate to find them
+        return self._call("mean") + self._shift, self._call("var")
+
+    def _moments(self) -> tuple[Any, Any]:
+        return self._stats
+
+    @cached_property
+    def _table(self) -> Table:
+        if self.points is not None:
+            return listed(self.log_density, self.points, self.name).table
+        (low,), (high,) = self.support
+        centre, unit = self.parameters.get("loc", 0.0), self.parameters.get("scale", 1.0)
+        if self.discrete:
+            low, high, centre = np.round(low - self._shift), np.round(high - self._shift), 0.0
+        if self.discrete and self.has_cdf:
+            below, above = self._evaluate("cdf", np.array([-(2.0**53), 2.0**53]) - self._shift)
+            if above - below < 1 - _PAST_WHOLE_NUMBERS:
+                raise PMCError(f"{self.name} reaches past 2**53, where floats skip whole numbers")
+        cells = None
+        if self.has_cdf:
+            with suppress(PMCError):  # SciPy's CDFs can break down where its densities do not
+                cells = self._cells_from_cdf(low, high + self.discrete, centre, unit)
+        if cells is None:
+            cells = self._cells_from_density(low, high, scan(low, high, centre, unit))
+        return Table(cells + np.c_[[1, 1, 0, 0, 0]] * self._shift, discrete=self.discrete)
+
+    def _cells_from_density(self, low: float, high: float, landmarks: Array) -> Array:
+        add = add_up if self.discrete else integrate
+        integral = add(self._unshifted, low, high, landmarks, self.name)
+        if not abs(integral.log_total) < _MISMATCH:
+            raise PMCError(
+                f"{self.name} cannot serve as the truth: the log of its total probability is "
+                f"{integral.log_total:.3g}, so SciPy's formula fails at these parameters"
+            )
+        if self.has_cdf:
+            x = integral.table.quantile(np.linspace(0.05, 0.95, 19))
+            gaps = np.nan_to_num(np.abs(self._evaluate("cdf", x) - integral.table.cdf(x)))
+            if gaps.max() > _MISMATCH:
+                raise PMCError(
+                    f"{self.name} contradicts itself: its CDF and the integral of its density "
+                    f"differ by {gaps.max():.2g} at {x[gaps.argmax()] + self._shift:g}"
+                )
+        return integral.table.cells
+
+    def _cells_from_cdf(self, low: float, high: float, centre: float, unit: float) -> Array:
+        def below(x: Array) -> Array:
+            values = self._evaluate("cdf", x - self.discrete)
+            if np.isnan(values).any():
+                raise PMCError(f"the CDF of {self.name} is NaN at {x[np.isnan(values)][0]:g}")
+            return values
+
+        def masses(ends: Array) -> Array:
+            points, where = np.unique(ends, return_inverse=True)
+            return np.diff(below(points)[where].reshape(ends.shape), axis=0)
+
+        def density(x: Array) -> Array:
+            if self.discrete:
+                return self._evaluate("pmf", x)
+            # At an edge the table takes a power law, which suits a pole and anything milder.
+            values, inside = np.full(len(x), np.inf), (low < x) & (x < high)
+            values[inside] = np.exp(self._unshifted(x[inside]).clip(max=709))
+            return np.where(values > 1e307, np.inf, values)
+
+        # Walk outwards, no farther than needed: formulas tend to break down in the far tails.
+        centre = float(np.clip(centre, low, high))
+        knots = [centre]
+        for side, edge in ((-1, low), (1, high)):
+            x, step = centre, max(unit, 4 * float(np.spacing(abs(centre))))
+            while x != edge and abs(below(np.array([x]))[0] - (side > 0)) > AIM / 100:
+                if step > 1e300:
+                    break
+                x, step = float(np.clip(centre + side * step, low, high)), 2 * step
+                knots.append(x)
+        if len(knots) == 2 and not self.discrete:
+            knots.append(sum(knots) / 2)
+        cells = refine(np.unique(knots), masses, density, self.name, discrete=self.discrete)
+        single = (cells[1] - cells[0] == 1) & self.discrete
+        gaps = np.r_[cells[2].clip(0).sum() - 1, cells[2, single] - cells[3, single]]
+        if not np.abs(gaps).max() < LIMIT:
+            raise PMCError(f"the CDF of {self.name} does not add up")
+        cells[3:, single] = cells[2, single]
+        return cells
+
+
+class Independent(Target):
+    """Independent coordinates. Those that share a distribution are evaluated together."""
+
+    def __init__(self, coordinates: Sequence[Univariate], name: str) -> None:
+        low, high = np.hstack([np.array(c.support) for c in coordinates])
+        super().__init__(name, len(coordinates), low, high)
+        self._coordinates, self.discrete = tuple(coordinates), coordinates[0].discrete
+        self._columns: dict[Univariate, list[int]] = {}
+        for j, coordinate in enumerate(coordinates):
+            self._columns.setdefault(coordinate, []).append(j)
+
+    @property
+    def marginals(self) -> tuple[Target, ...]:
+        return self._coordinates
+
+    def _log_density(self, x: Array) -> Array:
+        total = np.zeros(len(x))
+        for law, columns in self._columns.items():
+            values = law.log_density(x[:, columns].reshape(-1, 1))
+            total += values.reshape(len(x), len(columns)).sum(axis=1)
+        return total
+
+    def _sample(self, size: int, rng: np.random.Generator) -> Array:
+        x = np.empty((size, self.dim))
+        for law, columns in self._columns.items():
+            x[:, columns] = law.sample(size * len(columns), rng=rng).reshape(size, len(columns))
+        return x
+
+    def _moments(self) -> tuple[Any, Any]:
+        return [c.mean for c in self._coordinates], np.diag(
+            [c.cov[0, 0] for c in self._coordinates]
+        )
+
+
+def of_frozen(frozen: Any) -> Target:
+    """Wrap a frozen distribution. With arrays as parameters, it has independent coordinates."""
+    from scipy import stats
+
+    family, discrete = frozen.dist, hasattr(frozen.dist, "logpmf")
+    labels = [*(family.shapes or "").replace(",", " ").split(), "loc", "scale"]
+    given = dict(zip(labels, frozen.args, strict=False)) | frozen.kwds
+    name = f"{family.name}({', '.join(f'{key}={show(value)}' for key, value in given.items())})"
+    with np.errstate(invalid="ignore"):
+        shape = np.shape(frozen.logpmf(0.5) if discrete else frozen.logpdf(-np.inf))
+        low, high = (np.broadcast_to(end, shape).ravel() for end in frozen.support())
+    if np.isnan(low).any() or len(shape) > 1 or not low.size:
+        raise PMCError(f"{name} has parameters that are out of range, or not numbers or rows")
+
+    # Subclasses give a formula for the CDF by overriding _cdf, as SciPy's manual describes.
+    generic = (stats.rv_discrete if discrete else stats.rv_continuous)._cdf
+    made: dict[str, Univariate] = {}
+    coordinates = []
+    for j in range(low.size):
+        own = {k: np.broadcast_to(v, shape)[j] if shape else v for k, v in given.items()}
+        if (key := repr([np.asarray(v).tolist() for v in own.values()])) not in made:
+            arguments = {k: v for k, v in own.items() if not (discrete and k == "loc")}
+            call = partial(_call_family, family, arguments)
+            made[key] = law = Univariate(call, name, (low[j], high[j]), discrete, own)
+            law.family, law.has_cdf = str(family.name), type(family)._cdf is not generic
+            law.points = family.xk + float(own.get("loc", 0)) if hasattr(family, "xk") else None
+        coordinates.append(made[key])
+    return coordinates[0] if low.size == 1 else Independent(coordinates, name)
+
+
+def of_variable(variable: Any) -> Target:
+    """Wrap one of SciPy's random variables, such as ``stats.Normal()`` or a ``stats.Mixture``."""
+    discrete = any(c.__name__ == "DiscreteDistribution" for c in type(variable).__mro__)
+    name, (low, high) = " ".join(str(variable).split()), variable.support()
+    if np.isnan(low).any() or np.ndim(low) > 1:
+        raise PMCError(f"{name} has parameters that are out of range, or not numbers or rows")
+    coordinates = [
+        Univariate(partial(_call_variable, variable, j), name, support, discrete, {})
+        for j, support in enumerate(zip(np.ravel(low), np.ravel(high), strict=True))
+    ]
+    return coordinates[0] if len(coordinates) == 1 else Independent(coordinates, name)
+
+
+def _call_family(family: Any, arguments: dict[str, Any], method: str, *x: Array) -> Any:
+    return getattr(family, method)(*x, **arguments)
+
+
+def _call_variable(variable: Any, column: int, method: str, *x: Array) -> Any:
+    function = getattr(variable, "variance" if method == "var" else method)
+    return np.atleast_1d(function(*(points[..., np.newaxis] for points in x)))[..., column]
