@@ -10,6 +10,7 @@ from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws, as_draws
 from pmc_ref._stats.repeats import gather_copies, moves
 from pmc_ref.errors import PMCError, Remedy
+from pmc_ref.targets import as_target
 from pmc_ref.validate._batches import compare_chains, why_unmixed
 from pmc_ref.validate._betting import Bets
 from pmc_ref.validate._copies import why_copied
@@ -24,7 +25,6 @@ from pmc_ref.validate._subject import (
     Layout,
     Points,
     UserStatistics,
-    as_target,
     dealer,
     own_stream,
 )

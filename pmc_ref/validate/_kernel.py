@@ -7,6 +7,7 @@ import numpy as np
 from pmc_ref._core.checks import Array
 from pmc_ref._draws import as_draws
 from pmc_ref.errors import PMCError
+from pmc_ref.targets import as_target
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._step import CAUSES, Step, judge_step
 from pmc_ref.validate._subject import (
@@ -14,7 +15,6 @@ from pmc_ref.validate._subject import (
     Impossible,
     Points,
     UserStatistics,
-    as_target,
     dealer,
     own_stream,
 )

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array, as_array
 from pmc_ref.errors import PMCError, Remedy
+from pmc_ref.targets import as_target
 from pmc_ref.validate._predictor import fit_predictor
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._step import CAUSES, Step, judge_step
@@ -16,7 +17,6 @@ from pmc_ref.validate._subject import (
     Layout,
     UserStatistics,
     as_points,
-    as_target,
     named_functions,
     own_stream,
     user_values,

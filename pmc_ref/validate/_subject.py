@@ -65,13 +65,6 @@ def own_stream(rng: np.random.Generator) -> np.random.Generator:
     return np.random.default_rng(rng.integers(2**63, size=4))
 
 
-def as_target(target: Any) -> targets.Target:
-    """Accept a Target, a frozen SciPy distribution, or any object with a Target's two methods."""
-    if not isinstance(target, targets.Target) and hasattr(target, "log_density"):
-        return targets.custom(target.log_density, getattr(target, "sample", None))  # type: ignore[arg-type]
-    return targets.from_scipy(target)
-
-
 def named_functions(statistics: UserStatistics) -> dict[str, Function]:
     """Give each of the user's statistics a name."""
     if isinstance(statistics, Mapping):

@@ -7,7 +7,7 @@ Examples
 --------
 >>> import numpy as np
 >>> fault, rng = FAULTS["dropped_rejections"], np.random.default_rng(0)
->>> fault.check(rng=rng).verdict, fault.check(rng=rng, wrong=False, budget=10_000).verdict
+>>> fault.check(rng=rng).verdict, fault.check(rng=rng, wrong=False, budget=30_000).verdict
 ('fail', 'pass')
 """
 
