@@ -1,7 +1,8 @@
 """The errors that the library raises for bad values and unanswerable problems."""
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -60,6 +61,16 @@ class PMCError(ValueError):
         error = copy.copy(self)
         error.cause, error.factors = prefix + self.cause, tuple(sorted({*self.factors, *factors}))
         return error
+
+
+@contextmanager
+def concerning(factor: int) -> Iterator[str]:
+    """Yield a factor's name for messages, and record its position in any `PMCError` raised."""
+    try:
+        yield f"factor {factor}"
+    except PMCError as error:
+        error.factors = tuple(sorted({*error.factors, factor}))
+        raise
 
 
 class EnvelopeError(PMCError):

@@ -258,8 +258,8 @@ def files(folder, rng):
 @pytest.mark.parametrize(
     ("command", "status", "shown"),
     [
-        ("combine $a$.csv b.csv", 0, ["$a$.csv", "product's quantiles"]),
-        ("combine $a$.csv b.csv --estimator fusion", 0, ["b.csv", "product"]),
+        ("combine $a$.csv b.csv --estimator product", 0, ["$a$.csv", "product's quantiles"]),
+        ("combine $a$.csv b.csv", 0, ["b.csv", "product"]),
         ("check b.csv --reference $a$.csv --tolerance 1", 0, ["verdict: pass", "target"]),
         ("check b.csv --target normal:1,1,dim=2", 1, ["verdict: fail"]),
     ],

@@ -6,10 +6,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from pmc_ref._core.checks import Array
 from pmc_ref._draws.files import Source
+from pmc_ref.cli._estimators import Results, Verified
 from pmc_ref.cli._output import table
 from pmc_ref.fusion import Summary
-from pmc_ref.results import Estimate, plus_minus
+from pmc_ref.results import plus_minus
 
 Factor: TypeAlias = Source | Summary
 
@@ -20,10 +22,13 @@ class Outcome:
 
     paths: list[Path]
     factors: list[Factor]
-    estimator: str
+    answer: Verified
     prior: str
     probabilities: list[float]
-    results: dict[str, Estimate]
+
+    @property
+    def results(self) -> Results:
+        return self.answer.results
 
     @property
     def names(self) -> list[str]:
@@ -35,7 +40,7 @@ class Outcome:
         values = np.vstack([mean.value, sd.value, quantiles.value]).T
         errors = np.vstack([mean.stderr, sd.stderr, quantiles.stderr]).T
         rows = [["", "mean", "sd", *(f"{100 * q:g}%" for q in self.probabilities)]]
-        rows += [[n, *map(plus_minus, values[j], errors[j])] for j, n in enumerate(self.names)]
+        rows += [[n, *map(_cell, values[j], errors[j])] for j, n in enumerate(self.names)]
         lines = [
             *(f"factor {k}: {f['path']} ({f['read']})" for k, f in enumerate(self._grouping())),
             f"prior: {self.prior}",
@@ -44,8 +49,10 @@ class Outcome:
             *table(rows),
             "",
             "Each ± is a Monte Carlo standard error.",
-            f"estimator: {self.estimator} ({mean.method.removeprefix('fusion: ')})",
+            f"estimator: {self.answer.estimator} ({mean.method.removeprefix('fusion: ')})",
         ]
+        if self.answer.check:
+            lines.append(f"check: {self.answer.check}")
         if mean.effective_draws is not None:
             lines.append(f"effective draws: {mean.effective_draws:,.0f}")
         if mean.overlap is not None:
@@ -61,10 +68,11 @@ class Outcome:
             "columns": self.names,
             "probabilities": self.probabilities,
             **{
-                key: {"value": result.value.tolist(), "stderr": result.stderr.tolist()}
+                key: {"value": _for_json(result.value), "stderr": _for_json(result.stderr)}
                 for key, result in self.results.items()
             },
-            "estimator": self.estimator,
+            "estimator": self.answer.estimator,
+            "check": self.answer.check or None,
             "method": mean.method,
             "effective_draws": mean.effective_draws,
             "overlap": None if mean.overlap is None else mean.overlap.tolist(),
@@ -82,3 +90,12 @@ class Outcome:
                 files, read = (path,), f"summary of {factor.size:,} draws"
             grouping.append({"path": str(path), "files": list(map(str, files)), "read": read})
         return grouping
+
+
+def _cell(value: float, stderr: float) -> str:
+    return plus_minus(value, stderr) if np.isfinite([value, stderr]).all() else "too uncertain"
+
+
+def _for_json(values: Array) -> Any:
+    """Return nested lists, with null where an entry could not be estimated."""
+    return np.where(np.isfinite(values), values, np.array(None)).tolist()

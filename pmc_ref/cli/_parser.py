@@ -60,7 +60,7 @@ def _combine(parser: argparse.ArgumentParser) -> None:
         "--method",
         choices=["product", "fusion"],
         help="product: regression, with no model of the factors; fusion: fitted densities "
-        "(default: product, unless a summary, --bounds, --shared-prior or --output needs fusion)",
+        "(default: fusion checked by product, or whichever of them can answer)",
     )
     add(
         "--quantiles",

@@ -1,27 +1,25 @@
 """``pmc-ref combine``: the mean, standard deviation and quantiles of a product of factors."""
 
-import re
 import zlib
 from argparse import Namespace
 from itertools import combinations
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from pmc_ref import fusion, product
-from pmc_ref._core.checks import brief
+from pmc_ref._core.checks import PointFunction, brief
 from pmc_ref._core.progress import progress_bar
 from pmc_ref._draws import Draws
 from pmc_ref._draws.factors import as_factors
 from pmc_ref._draws.files import Source, write_points
 from pmc_ref.cli import _inputs
+from pmc_ref.cli._estimators import Results, best_of
 from pmc_ref.cli._outcome import Factor, Outcome
 from pmc_ref.cli._output import check_output, on_terminal, say, say_json
 from pmc_ref.cli._pictures import check_plot, plot_product
 from pmc_ref.cli._targets import parse_target
 from pmc_ref.errors import PMCError
-from pmc_ref.results import Estimate
 
 __all__ = ["run"]
 
@@ -38,32 +36,45 @@ def run(options: Namespace) -> int:
     check_output(options.output, paths + prior_file, points=True)
     check_plot(options.plot, paths + prior_file)
     factors = _read(paths, options)
-    estimator = _choose_estimator(factors, options)
     rng = np.random.default_rng(options.seed)
     prior = (
         f"each factor is taken to hold the prior to the power 1/{len(factors)} "
         "(otherwise see --shared-prior)"
     )
-    fused = None
+    log_prior, fused = None, None
+    if options.shared_prior:
+        log_prior, name = _shared_prior(options.shared_prior, factors[0])
+        prior = f"each factor is taken to hold all of {name}; the product holds it once"
+
+    def by_fusion() -> Results:
+        nonlocal fused
+        fused = fusion.combine(_summaries(factors, options, rng), rng=rng, shared_prior=log_prior)
+        return fused.summary(options.quantiles)
+
+    def by_product() -> Results:
+        draws = [factor.draws for factor in factors if isinstance(factor, Source)]
+        settings = {"probabilities": options.quantiles}
+        # A generator of its own gives the same answer whether or not fusion ran first.
+        with progress_bar("regressing", None, show=on_terminal()):
+            return product.summary(draws, rng=np.random.default_rng(options.seed), **settings)
+
+    estimators = {"fusion": by_fusion, "product": by_product}
+    only_fusion = _needs_fusion(factors, options)
+    if only_fusion and options.estimator == "product":
+        raise PMCError(f"{only_fusion} needs --estimator fusion")
+    if options.estimator:
+        estimators = {options.estimator: estimators[options.estimator]}
+    elif log_prior or not all(isinstance(factor, Source) for factor in factors):
+        del estimators["product"]
     try:
-        if estimator == "product":
-            draws = [factor.draws for factor in factors if isinstance(factor, Source)]
-            with progress_bar("combining", 1, show=on_terminal()) as report:
-                results = product.summary(draws, rng=rng, probabilities=options.quantiles)
-                report(1)
-        else:
-            summaries = _summaries(factors, options, rng)
-            log_prior = None
-            if options.shared_prior:
-                log_prior, name = _shared_prior(options.shared_prior, summaries[0].dim)
-                prior = f"each factor is taken to hold all of {name}; the product holds it once"
-            fused = fusion.combine(summaries, rng=rng, shared_prior=log_prior)
-            results = _fusion_results(fused, options.quantiles)
-            if options.output:
-                write_points(options.output, fused.sample(options.size, rng=rng), fused.names)
+        answer = best_of(estimators, fall_back=not only_fusion)
     except PMCError as error:
-        raise PMCError(_with_paths(error.cause, paths), remedies=error.remedies) from None
-    outcome = Outcome(paths, factors, estimator, prior, options.quantiles, results)
+        raise _in_context(error, paths, only_fusion) from None
+    if answer.estimator != "fusion":
+        fused = None
+    if options.output and fused:
+        write_points(options.output, fused.sample(options.size, rng=rng), fused.names)
+    outcome = Outcome(paths, factors, answer, prior, options.quantiles)
     if options.json:
         say_json(outcome.document())
     else:
@@ -112,17 +123,15 @@ def _fingerprint(factor: Factor) -> tuple[int, ...]:
     return (*values.shape, zlib.crc32(values.tobytes()))
 
 
-def _choose_estimator(factors: list[Factor], options: Namespace) -> str:
+def _needs_fusion(factors: list[Factor], options: Namespace) -> str | None:
+    """Name the input or option that only fusion can serve, if there is one."""
     reasons = {
         "a summary": any(isinstance(factor, fusion.Summary) for factor in factors),
         "--bounds": options.bounds,
         "--shared-prior": options.shared_prior,
         "--output": options.output,
     }
-    reason = next((key for key, given in reasons.items() if given), None)
-    if reason and options.estimator == "product":
-        raise PMCError(f"{reason} needs --estimator fusion")
-    return str(options.estimator or ("fusion" if reason else "product"))
+    return next((reason for reason, given in reasons.items() if given), None)
 
 
 def _summaries(
@@ -156,27 +165,16 @@ def _summaries(
     return summaries
 
 
-def _shared_prior(text: str, p: int) -> tuple[Any, str]:
+def _shared_prior(text: str, factor: Factor) -> tuple[PointFunction, str]:
+    p = factor.draws.values.shape[2] if isinstance(factor, Source) else factor.dim
     target, name = parse_target(text, dim=p)
     if target.dim != p:
         raise PMCError(f"--shared-prior has dimension {target.dim}, but the factors have {p}")
     return target.log_density, name
 
 
-def _fusion_results(fused: fusion.Product, probabilities: list[float]) -> dict[str, Estimate]:
-    mean = fused.estimate()
-    variance = fused.estimate(lambda x: (x - mean.value) ** 2)
-    sd = np.sqrt(variance.value)
-    return {
-        "mean": mean,
-        "sd": Estimate(sd, variance.stderr / (2 * sd)),
-        "quantiles": fused.quantiles(probabilities),
-    }
-
-
-def _with_paths(message: str, paths: list[Path]) -> str:
-    """Say which file each factor in a message is."""
-    found = re.findall(r"\b(?:factors?|summary) (\d+(?:(?:, | and )\d+)*)", message)
-    numbers = sorted({int(k) for group in found for k in re.findall(r"\d+", group)})
-    named = [f"factor {k} is {paths[k]}" for k in numbers if k < len(paths)]
-    return f"{message} ({brief(named)})" if named else message
+def _in_context(error: PMCError, paths: list[Path], needs_fusion: str | None) -> PMCError:
+    """Say which file each factor is, and leave out advice that this input rules out."""
+    files = brief([f"factor {k} is {paths[k]}" for k in error.factors])
+    remedies = [r for r in error.remedies if not (needs_fusion and r.means == "product.estimate")]
+    return PMCError(f"{error.cause} ({files})" if error.factors else error.cause, remedies=remedies)
