@@ -130,3 +130,18 @@ def test_an_h_that_spans_hundreds_of_orders_is_refused(rng):
     sizes = iter([1e-200, 1e-100])  # as when later tuples find a peak that the first ones missed
     with pytest.raises(PMCError, match="orders of magnitude"):
         product.estimate(rng.normal(size=(2000, 2, 1)), lambda x: next(sizes, 1) * x, rng=rng)
+
+
+@both
+@pytest.mark.parametrize("mean", [0, 10, 1000])
+@pytest.mark.parametrize("form", ["%.6g", "%.3f", "float32"])
+def test_a_derived_column_is_named_however_it_was_rounded(estimate, mean, form, rng):
+    def saved(noise):
+        x = rng.normal(mean, 1, size=(2, 1000, 3))
+        x[..., 2] = x[..., 0] + x[..., 1] + noise * rng.normal(size=(2, 1000))
+        return list(x.astype(form) if form == "float32" else np.char.mod(form, x).astype(float))
+
+    with pytest.raises(PMCError, match="column 2 is a linear combination"):
+        estimate(saved(0), rng=rng)
+    if form == "%.6g":  # a column that is merely close to the sum is no fault
+        assert covers(estimate(saved(0.03), rng=rng), [mean, mean, 2 * mean])

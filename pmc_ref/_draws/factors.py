@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from pmc_ref._core.checks import Array, as_array, brief
 from pmc_ref._draws.convert import Columns, Draws, as_draws
@@ -70,34 +69,3 @@ def as_tuples(samples: Any) -> Array:
             f"{brief([len(x) for x in points])}; product.estimate takes unequal factors"
         )
     return np.stack(points, axis=1)
-
-
-def moments(draws: Draws, name: str) -> tuple[Array, Array]:
-    """Return a factor's mean and covariance, or say which column makes the latter singular."""
-    x = draws.points
-    n, p = x.shape
-    if n <= p + 1:
-        raise PMCError(
-            f"{name} has too few draws: {n}, for {p} columns; it needs many more draws than "
-            "dimensions"
-        )
-    if (constant := np.flatnonzero((x == x[0]).all(axis=0))).size:
-        raise PMCError(
-            f"{name} is constant in {draws.column(constant[0])}, so it has no density there; "
-            "leave that column out with columns="
-        )
-    mean = x.mean(axis=0)
-    centred = x - mean
-    covariance = centred.T @ centred / (n - 1)
-    scale = np.sqrt(np.diag(covariance))
-    # A squared Cholesky pivot is the share of a column's variance that the earlier ones leave
-    # unexplained. The limit allows for draws saved with six digits.
-    root, failed = linalg.lapack.dpotrf(covariance / np.outer(scale, scale), lower=True)
-    pivots = np.diag(root)[: failed - 1 if failed else p] ** 2
-    if failed or pivots.min() < 1e-10:
-        j = int(np.argmax(np.append(pivots, 0) < 1e-10))
-        raise PMCError(
-            f"in {name}, {draws.column(j)} is a linear combination of the columns before it, so "
-            "the covariance is singular; leave it out with columns="
-        )
-    return mean, covariance

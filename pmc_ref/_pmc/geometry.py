@@ -13,10 +13,9 @@ from scipy import linalg
 
 from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws
-from pmc_ref._draws.factors import moments
 from pmc_ref._pmc.lattices import lattice
 from pmc_ref._pmc.parts import inverse, precision_weights, pseudo_inverse
-from pmc_ref._stats.overlap import Cloud
+from pmc_ref._stats.overlap import Cloud, moments
 from pmc_ref.errors import PMCError
 
 #: A lattice whose step is below this many of the product's standard deviations counts as a line.

@@ -7,7 +7,7 @@ from scipy import linalg, special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._pmc.geometry import Geometry
-from pmc_ref._stats.overlap import OVERLAP_ADVICE, Cloud, mahalanobis
+from pmc_ref._stats.overlap import OVERLAP_REMEDIES, Cloud, mahalanobis
 from pmc_ref.errors import OverlapError
 
 
@@ -32,6 +32,7 @@ def require_no_hole(points: Sequence[Array], clouds: Sequence[Cloud], shape: Geo
             raise OverlapError(
                 f"the factors do not overlap: factor {k} has {seen[j]} draws near the product's "
                 f"centre, where its mean and covariance would put {expected[j]:.0f}, so a fit "
-                f"would have to guess its shape there. {OVERLAP_ADVICE}",
+                f"would have to guess its shape there",
                 [k],
+                remedies=OVERLAP_REMEDIES,
             )

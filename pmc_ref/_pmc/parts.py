@@ -16,7 +16,7 @@ from scipy import linalg
 
 from pmc_ref._core.checks import Array, as_array, as_count
 from pmc_ref._draws import Draws
-from pmc_ref._draws.factors import moments
+from pmc_ref._stats.overlap import moments
 from pmc_ref.errors import PMCError
 
 TupleFunction: TypeAlias = Callable[[Array], Any]

@@ -1,4 +1,4 @@
-"""The rule on extrapolation: the product's centre must lie inside every factor's cloud."""
+"""Where a factor's draws lie, and the rule that the product must lie among those of every one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,17 +7,22 @@ import numpy as np
 from scipy import linalg
 
 from pmc_ref._core.checks import Array, brief
+from pmc_ref._core.linalg import mahalanobis
 from pmc_ref._draws import Draws
-from pmc_ref._draws.factors import moments
-from pmc_ref.errors import OverlapError
+from pmc_ref.errors import OverlapError, PMCError, Remedy
 
 #: A cloud keeps the distances from its mean that these shares of its draws exceed.
 TAIL_SHARES = np.array([1, 0.99, 0.9, 0.75, 0.5, 0.25, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0002, 0])
 
-OVERLAP_ADVICE = (
-    "More draws, fewer factors, or shards that are split at random would help. If you know that "
-    "the factors are Gaussian, product.estimate(..., regressor=product.ols) extrapolates"
-)
+#: A column is suspect if the columns before it explain all but this share of its variance ...
+SUSPECT_SHARE = 1e-3
+#: ... and beyond doubt derived from them at this share, or if the rest is only rounding.
+SINGULAR_SHARE = 1e-10
+
+#: This works whatever the factors' shapes, and however far apart they are.
+REFINE = Remedy("use the factors' log densities", "fusion.refine")
+#: What to do when the draws say too little about the product.
+OVERLAP_REMEDIES = (REFINE, Remedy("split the data at random into fewer shards"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +44,63 @@ def describe(draws: Draws, name: str) -> Cloud:
     return Cloud(mean, cov, radii, x.min(axis=0), x.max(axis=0))
 
 
-def mahalanobis(x: Array, mean: Array, cov: Array) -> Array:
-    """Return the distance of each of the points `x` from `mean`, in standard deviations."""
-    root = np.linalg.cholesky(cov)
-    z = linalg.solve_triangular(root, (x - mean).T, lower=True, overwrite_b=True)
-    return np.asarray(np.sqrt(np.einsum("ij,ij->j", z, z)))
+def moments(draws: Draws, name: str) -> tuple[Array, Array]:
+    """Return a factor's mean and covariance, or say which column makes the latter singular."""
+    x = draws.points
+    n, p = x.shape
+    if n <= p + 1:
+        raise PMCError(
+            f"{name} has too few draws: {n}, for {p} columns; it needs many more draws than "
+            "dimensions"
+        )
+    leave_out = [Remedy("leave that column out", "columns=")]
+    if (constant := np.flatnonzero((x == x[0]).all(axis=0))).size:
+        raise PMCError(
+            f"{name} is constant in {draws.column(constant[0])}, so it has no density there",
+            remedies=leave_out,
+        )
+    mean = x.mean(axis=0)
+    centred = x - mean
+    covariance = centred.T @ centred / (n - 1)
+    if (j := _derived_column(x, covariance)) is not None:
+        raise PMCError(
+            f"in {name}, {draws.column(j)} is a linear combination of the columns before it, to "
+            "within rounding, so the factor has no density",
+            remedies=leave_out,
+        )
+    return mean, covariance
+
+
+def _derived_column(x: Array, covariance: Array) -> int | None:
+    """Find the first column that a regression on the earlier ones fits, apart from rounding."""
+    scale = np.sqrt(np.diag(covariance))
+    correlation = covariance / np.outer(scale, scale)
+    # A squared Cholesky pivot is the share of a column's variance that earlier ones do not explain.
+    root, failed = linalg.lapack.dpotrf(correlation, lower=True)
+    shares = np.diag(root) ** 2
+    if failed:
+        shares[failed - 1] = 0
+    for j in np.flatnonzero(shares < SUSPECT_SHARE):
+        if shares[j] < SINGULAR_SHARE:
+            return int(j)
+        slopes = np.append(linalg.cho_solve((root[:j, :j], True), correlation[:j, j]), 1)
+        rounding = slopes * _last_place(x[:100, : j + 1]) / scale[: j + 1]
+        if shares[j] < rounding @ rounding / 4:  # a rounding error is at most half a step
+            return int(j)
+    return None
+
+
+def _last_place(x: Array) -> Array:
+    """Return the step to which each column's largest values were rounded, as text or as float32."""
+    with np.errstate(over="ignore"):
+        is_single = (x == x.astype(np.float32)).all(axis=0)
+    steps = is_single * np.abs(x).max(axis=0) * np.finfo(np.float32).eps
+    leading = 10 ** np.floor(np.log10(np.where(x == 0, np.abs(x).max(axis=0), np.abs(x)) + 1e-300))
+    for digits in range(10, 0, -1):
+        step = leading / 10 ** (digits - 1)
+        is_whole = (np.abs(x / step - np.round(x / step)) < 1e-4).all(axis=0)
+        steps = np.where(is_whole, np.maximum(steps, step.max(axis=0)), steps)
+    return np.asarray(steps)
 
 
 def overlap(clouds: Sequence[Cloud], centre: Array) -> Array:
@@ -62,8 +119,9 @@ def require_common_range(clouds: Sequence[Cloud], names: Sequence[str] | None) -
         raise OverlapError(
             f"factor {below} and factor {above} do not overlap in column {column}: one's draws end "
             f"at {high[below, j]:.4g} and the other's begin at {low[above, j]:.4g}; their means "
-            f"are {gap / spread:.1f} standard deviations apart. {OVERLAP_ADVICE}",
+            f"are {gap / spread:.1f} standard deviations apart",
             sorted((below, above)),
+            remedies=OVERLAP_REMEDIES,
         )
 
 
@@ -79,9 +137,9 @@ def require_overlap(clouds: Sequence[Cloud], centre: Array) -> Array:
             for k in outside
         ]
         raise OverlapError(
-            f"the factors do not overlap: the product's centre is {brief(details, 3)}. "
-            + OVERLAP_ADVICE,
+            f"the factors do not overlap: the product's centre is {brief(details, 3)}",
             outside,
+            remedies=OVERLAP_REMEDIES,
         )
     return overlap(clouds, centre)
 

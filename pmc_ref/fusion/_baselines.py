@@ -6,7 +6,8 @@ import numpy as np
 
 from pmc_ref._core.checks import Array, check_rng
 from pmc_ref._draws import Columns, Draws
-from pmc_ref._draws.factors import as_factors, moments
+from pmc_ref._draws.factors import as_factors
+from pmc_ref._stats.overlap import moments
 
 if TYPE_CHECKING:
     from pmc_ref.targets import Target

@@ -11,7 +11,7 @@ from scipy import special
 from pmc_ref._core.checks import Array, PointFunction, brief
 from pmc_ref._core.density import checked_density
 from pmc_ref._stats.mixtures import Mixture
-from pmc_ref._stats.overlap import OVERLAP_ADVICE, Cloud, require_common_range, require_overlap
+from pmc_ref._stats.overlap import OVERLAP_REMEDIES, Cloud, require_common_range, require_overlap
 from pmc_ref.errors import OverlapError, PMCError
 from pmc_ref.fusion._blocks import common_blocks
 from pmc_ref.fusion._integrate import LogDensity, NoMassError, WeightedPoints, integrate
@@ -36,7 +36,7 @@ def multiply(
     names, clouds = summaries[0].names, integrand.clouds
     require_common_range(clouds, names)
     if not (integrand.low < integrand.high).all():
-        raise OverlapError(f"the factors' supports do not overlap. {OVERLAP_ADVICE}")
+        raise OverlapError("the factors' supports do not overlap", remedies=OVERLAP_REMEDIES)
     try:
         points = integrand.integrate(rng, min(summary.effective_draws for summary in summaries))
     except NoMassError:
@@ -248,6 +248,7 @@ def _require_draws_nearby(shares: Array) -> None:
     if outside := np.flatnonzero(shares > 0.5).tolist():
         raise OverlapError(
             f"the factors do not overlap: {shares[outside].min():.0%} of their product lies where "
-            f"factor {brief(outside)} has no draws, or the product is improper. {OVERLAP_ADVICE}",
+            f"factor {brief(outside)} has no draws, or the product is improper",
             outside,
+            remedies=OVERLAP_REMEDIES,
         )
