@@ -22,19 +22,33 @@ if TYPE_CHECKING:
     from pmc_ref import results as results
     from pmc_ref import targets as targets
     from pmc_ref import validate as validate
+    from pmc_ref._draws import Draws, as_draws
+    from pmc_ref._draws.files import read_draws
 
-__all__ = ["EnvelopeError", "MixingError", "OverlapError", "PMCError", "Remedy"]
+__all__ = [
+    "Draws",
+    "EnvelopeError",
+    "MixingError",
+    "OverlapError",
+    "PMCError",
+    "Remedy",
+    "as_draws",
+    "read_draws",
+]
 __version__ = "0.1.0"
 
 _MODULES = (
     *("rejection", "gibbs", "metropolis", "product", "fusion", "finite"),
     *("diagnostics", "targets", "validate", "plot", "chains", "results"),
 )
+_NAMES = {"Draws": "_draws", "as_draws": "_draws", "read_draws": "_draws.files"}
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return import_module(f"pmc_ref.{name}")
+    if name in _NAMES:
+        return getattr(import_module(f"pmc_ref.{_NAMES[name]}"), name)
     raise AttributeError(f"module 'pmc_ref' has no attribute {name!r}")
 
 

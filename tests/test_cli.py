@@ -258,7 +258,7 @@ def test_targets_are_listed_and_read_from_json(run):
         ("combine a.csv b.csv --bounds 0,1 --bounds 0,2", "twice"),
         ("combine a.csv b.csv --quantiles 5,95", "between 0 and 1"),
         ("combine a.csv b.csv -o nowhere/x.csv", "no folder"),
-        ("combine a.csv b.csv --decimal ,", "another delimiter"),
+        ("combine a.csv b.csv --decimal ,", "--delimiter"),
         ("combine a.csv b.csv --encoding rot13", "not a known"),
         ("check --target normal", "at least one FILE"),
         ("check a.csv", "--target"),

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from pmc_ref import PMCError
-from pmc_ref._draws.files import Dialect, read, read_source, write_points
+from pmc_ref._draws.files import Dialect, opening, read_source, write_points
 from tests.stan_files import stan_text
 
 X = np.random.default_rng(0).normal(size=(12, 2))
@@ -182,17 +182,11 @@ BAD = [
     (lines("nan,nan", *ROWS), "line 1: column 1 from the left has 'nan'"),
     (lines(HEADER, "oops,oops", *ROWS), "lines 1 and 2"),
     (PLAIN + PLAIN, "line 14: the header comes again"),
-    (FRAME.to_csv(sep=";"), "--delimiter ';'"),
-    (FRAME.to_csv(sep=";", decimal=",", index=False), "--decimal ','"),
-    (FRAME[["mu"]].to_csv(sep=";", decimal=",", index=False), "--decimal ','"),
-    (FRAME.to_csv(sep="\t"), "--delimiter tab"),
-    (savetxt(X), "--delimiter space"),
-    (PLAIN.encode("utf-16"), "--encoding"),
-    (PLAIN.encode("utf-16-le"), "--encoding"),
-    (FRAME.assign(note="x").to_csv(), "'note' has 'x'.*--columns"),
+    (PLAIN.encode("utf-16"), "encoding="),
+    (PLAIN.encode("utf-16-le"), "encoding="),
+    (FRAME.assign(note="x").to_csv(), "'note' has 'x'.*columns="),
     (lines("a,a", *ROWS), "more than one column called 'a'"),
     (lines(",a", *ROWS), "has draws but no name"),
-    (lines("a,.log_weight", *ROWS), "weighted"),
     (lines("lp__,energy__", *ROWS), "no column of draws"),
     (STAN[: STAN.index("# Adapt")], "only warm-up"),
     (STAN[: STAN.index("# \n") - 9], "stops mid-row"),
@@ -225,7 +219,7 @@ def test_a_bad_file_is_named_with_the_cause(name, content, message, tmp_path):
 
 
 def test_size_limit_counts_decompressed_text(tmp_path, monkeypatch):
-    monkeypatch.setattr(read, "MAX_BYTES", 1000)
+    monkeypatch.setattr(opening, "MAX_BYTES", 1000)
     for name, content in [("x.csv", b"1\n" * 600), ("x.csv.gz", gzip.compress(b"1\n" * 600))]:
         with pytest.raises(PMCError, match="over the limit"):
             load(tmp_path, content, name)

@@ -1,5 +1,11 @@
-"""Every way in for draws: arrays, tables, mappings and files. One checked `Draws` comes out."""
+"""Every way in for draws: arrays, tables, mappings and files. One checked `Draws` comes out.
 
-from pmc_ref._draws.convert import Columns, Draws, DrawsLike, as_draws, find_columns
+Each form is first laid out as a `sheet.Sheet`, with a row for each draw: by `arrays`, `tables` or
+`variables`, and for files by `files`. `sheet.finish` then gives every column its role, by the
+conventions in `producers`.
+"""
+
+from pmc_ref._draws.convert import as_draws
+from pmc_ref._draws.draws import Columns, Draws, DrawsLike, find_columns
 
 __all__ = ["Columns", "Draws", "DrawsLike", "as_draws", "find_columns"]

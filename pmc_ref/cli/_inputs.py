@@ -5,14 +5,15 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pmc_ref._core.checks import Array, brief
 from pmc_ref._core.progress import progress_bar
 from pmc_ref._draws import find_columns
-from pmc_ref._draws.files import Dialect, Source, join, read_source
-from pmc_ref._draws.files.table import by_name_or_index
+from pmc_ref._draws.draws import variable_of
+from pmc_ref._draws.files import Dialect, Source, join_sources, read_source
 from pmc_ref.cli._output import on_terminal
 from pmc_ref.errors import PMCError
 
@@ -20,25 +21,27 @@ from pmc_ref.errors import PMCError
 _DERIVED = re.compile(r"log_?lik\w*|lp|lprior|deviance|\w+_(rep|pred|ppc)|yrep")
 
 
-def read(path: Path, options: Namespace) -> Source:
+def read(path: Path, options: Namespace, **changes: Any) -> Source:
+    """Read a file or a folder as the options say, but for `changes` to them."""
+    keys = ("columns", "weights", "log_weights", "log_density", "chains", "warmup")
     dialect = Dialect(options.delimiter, options.decimal, options.encoding)
-    return read_source(path, dialect, options.columns)
+    return read_source(path, dialect, **{key: getattr(options, key) for key in keys} | changes)
 
 
-def read_chains(paths: Sequence[Path], options: Namespace) -> Source:
+def read_chains(paths: Sequence[Path], options: Namespace, **changes: Any) -> Source:
     """Read files or folders as the chains of one distribution."""
     sources = []
     with progress_bar("reading", len(paths), show=on_terminal()) as report:
         for path in paths:
-            sources.append(read(path, options))
+            sources.append(read(path, options, **changes))
             report(len(sources))
-    return join(sources)
+    return join_sources(sources)
 
 
 def require_shared(source: Source, path: Path) -> None:
     """Ask for ``--columns`` where some columns may belong to one shard alone."""
     names = source.draws.names or ()
-    sizes = Counter(re.sub(r"\[.*\]$|(\.\d+)+$", "", name) for name in names)
+    sizes = Counter(map(variable_of, names))
     sampled = source.runs[0].parameters if source.runs else None
     if derived := [variable for variable in sizes if _DERIVED.fullmatch(variable)]:
         cause = f"{brief(derived)} cannot be shared between shards"
@@ -58,7 +61,7 @@ def require_shared(source: Source, path: Path) -> None:
 
 def positions(columns: Sequence[str], names: Sequence[str] | None, p: int, name: str) -> list[int]:
     """Find typed columns among `names`."""
-    return find_columns(by_name_or_index(columns, names), names, p, name)
+    return find_columns(columns, names, p, name)
 
 
 def bounds(options: Namespace, names: Sequence[str] | None, p: int) -> Array:

@@ -13,6 +13,12 @@ from pmc_ref.errors import PMCError, Remedy
 OPTIONS = {
     "bounds=": "--bounds",
     "columns=": "--columns",
+    "chains= in as_draws or read_draws": "--chains",
+    "weights= or log_weights= in as_draws or read_draws": "--weights or --log-weights",
+    "weights=False in as_draws or read_draws": "--no-weights",
+    "decimal=','": "--decimal ','",
+    "delimiter=": "--delimiter",
+    "encoding=": "--encoding",
     "shared_prior=": "--shared-prior",
     "fusion.estimate": "--estimator fusion",
     "product.estimate": "--estimator product",

@@ -1,7 +1,6 @@
 """The commands' options. Nothing here imports NumPy, so ``--help`` is instant."""
 
 import argparse
-import codecs
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -175,7 +174,8 @@ def _bounds(parser: argparse.ArgumentParser) -> None:
 
 
 def _reading(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("reading files").add_argument
+    group = parser.add_argument_group("reading files")
+    add = group.add_argument
     add(
         "--columns",
         action="extend",
@@ -184,14 +184,48 @@ def _reading(parser: argparse.ArgumentParser) -> None:
         help="the parameters to use, by name or position from 0; beta means all of beta[...]",
     )
     add(
-        "--delimiter",
-        type=_delimiter,
-        metavar="MARK",
-        help="one character, 'tab' or 'space' (default: tab for .tsv, space for .txt and .dat, "
-        "otherwise a comma)",
+        "--warmup",
+        type=_whole(0, 2**40),
+        default=0,
+        metavar="N",
+        help="drop each chain's first N rows",
     )
-    add("--decimal", choices=[".", ","], default=".", metavar="MARK", help="'.' (default) or ','")
-    add("--encoding", type=_encoding, default="utf-8", metavar="NAME", help="default: utf-8")
+    weights = group.add_mutually_exclusive_group().add_argument
+    weights(
+        "--weights", metavar="COLUMN", help="the draws' weights (default: weight, and the like)"
+    )
+    weights(
+        "--log-weights",
+        metavar="COLUMN",
+        help="their logarithms (default: log_weight, and the like)",
+    )
+    weights(
+        "--no-weights",
+        action="store_false",
+        dest="weights",
+        default=None,
+        help="a column with such a name is a parameter",
+    )
+    add("--log-density", metavar="COLUMN", help="each draw's stored log density, such as lp__")
+    add(
+        "--chains",
+        type=_whole(1, MAX_SIZE),
+        metavar="N",
+        help="the chains in each file, if nothing in it says",
+    )
+    add(
+        "--delimiter",
+        type=lambda text: {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text),
+        metavar="MARK",
+        help="one character, 'tab' or 'space' (default: found from the file)",
+    )
+    add(
+        "--decimal",
+        choices=[".", ","],
+        metavar="MARK",
+        help="'.' or ',' (default: found from the file)",
+    )
+    add("--encoding", default="utf-8", metavar="NAME", help="default: utf-8")
 
 
 def _whole(low: int, high: int) -> Callable[[str], int]:
@@ -231,18 +265,3 @@ def _interval(text: str) -> tuple[str, float, float]:
     if not low < high:
         raise argparse.ArgumentTypeError(f"must be like 0,1 or sigma=0,inf, not {text!r}")
     return name, low, high
-
-
-def _delimiter(text: str) -> str:
-    mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
-    if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n.+-':
-        raise argparse.ArgumentTypeError(f"must be a mark such as ';', tab or space, not {text!r}")
-    return mark
-
-
-def _encoding(text: str) -> str:
-    try:
-        "".encode(text)
-    except LookupError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a known text encoding") from None
-    return "utf-8-sig" if codecs.lookup(text).name == "utf-8" else text

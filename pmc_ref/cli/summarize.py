@@ -24,7 +24,7 @@ def run(options: Namespace) -> int:
     try:
         summary = fusion.summarize(draws, rng=np.random.default_rng(options.seed), bounds=bounds)
     except PMCError as error:
-        raise PMCError(f"{brief(options.factor, 3)}: {error}") from None
+        raise error.about(prefix=f"{brief(options.factor, 3)}: ") from None
     if options.output:
         summary.save(options.output)
     if options.json or not options.output:

@@ -2,13 +2,17 @@
 
 import math
 import re
-from bisect import bisect
-from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pmc_ref._draws.files.delimited import Delimited
+from pmc_ref._draws.producers import NotDrawsError
 from pmc_ref.errors import PMCError
 
 _SETTING = re.compile(r"#\s*(\w+)\s*=\s*(.*?)\s*(\(Default\))?[\s,;]*")
+_METHODS = {
+    **dict.fromkeys(("meanfield", "fullrank"), "variational"),
+    **dict.fromkeys(("lbfgs", "bfgs", "newton"), "optimize"),
+}
 
 
 @dataclass(frozen=True)
@@ -28,40 +32,47 @@ class StanRun:
         return (self.model, self.data) == (other.model, other.data)
 
 
-def read_comments(
-    comments: dict[int, str], rows: Sequence[int], name: str
-) -> tuple[StanRun | None, int]:
-    """Return the run, and how many of the first rows are not draws.
-
-    `comments` maps line numbers to text, and `rows` holds the rows' line numbers.
-    """
+def read_comments(text: Delimited) -> tuple[StanRun | None, int]:
+    """Return the run, if Stan wrote this table, and how many of the first rows are not draws."""
+    comments, name = text.comments, text.name
     settings: dict[str, str] = {}
-    for text in comments.values():
-        if match := _SETTING.fullmatch(text.strip()):
+    for comment in comments.values():
+        if match := _SETTING.fullmatch(comment):
             settings.setdefault(match[1], match[2])  # the first "file" is the data's
     if "stan_version_major" not in settings:
         return None, 0
-    if sum("stan_version_major" in text for text in comments.values()) > 1:
+    if sum("stan_version_major" in comment for comment in comments.values()) > 1:
         raise PMCError(f"{name} is several Stan files joined; put them in a folder instead")
+    if not text.complete:
+        raise text.error(-1, "the file stops mid-row; is Stan still running?")
     chain = settings.get("id", settings.get("chain_id", ""))
-    metric = next((line for line, text in comments.items() if "inverse mass matrix" in text), -2)
+    metric = next((n for n, comment in comments.items() if "inverse mass matrix" in comment), -2)
     parameters = len(re.findall(r"[^\s,#]+", comments.get(metric + 1, ""))) or None
     model, seed = settings.get("model", ""), settings.get("seed", "")
-    run = StanRun(model, settings.get("file"), seed, chain, parameters)
+    skipped = _rows_before_draws(text, settings)
+    if skipped >= len(text.columns[0]):
+        raise PMCError(f"{name} has only warm-up; was Stan stopped early?")
+    return StanRun(model, settings.get("file"), seed, chain, parameters), skipped
 
-    method = settings.get("method", "sample")
+
+def _rows_before_draws(text: Delimited, settings: dict[str, str]) -> int:
+    # RStan records no method, so there the algorithm or a comment has to tell.
+    algorithm = settings.get("algorithm", "").lower()
+    method = settings.get("method", _METHODS.get(algorithm, "sample"))
     if method in ("optimize", "diagnose", "log_prob"):
-        raise PMCError(f"{name} is from Stan's {method} method, which makes no draws")
-    if method == "variational":  # its first row is the mean
-        return run, 1
-    for line, text in comments.items():
-        if "Adaptation terminated" in text:
-            return run, bisect(rows, line)
+        raise NotDrawsError(f"{text.name} is from Stan's {method} method, which makes no draws")
+    remarks = " ".join(text.comments.values())
+    if method == "variational" or "Stepsize adaptation complete" in remarks:
+        return 1  # the first row is the mean
+    for line, comment in text.comments.items():
+        if "Adaptation terminated" in comment:
+            before = text.body.split("\n", max(line - text.first_line, 0))[:-1]
+            return sum(bool(row.strip()) for row in before)
     saved = settings.get("save_warmup", "0").lower() in ("1", "true")
-    if not saved or settings.get("algorithm") == "fixed_param":
-        return run, 0
+    if not saved or algorithm == "fixed_param":
+        return 0
     try:
         warmup = int(settings.get("num_warmup", settings.get("warmup", "")))
-        return run, math.ceil(warmup / int(settings.get("thin", "1")))
+        return math.ceil(warmup / int(settings.get("thin", "1")))
     except (ValueError, ZeroDivisionError):
-        raise PMCError(f"{name} has saved warm-up, but its comments do not say how much") from None
+        raise PMCError(f"{text.name} has saved warm-up, but does not say how much") from None

@@ -12,7 +12,8 @@ import numpy as np
 
 from pmc_ref._core.atomic import replacing
 from pmc_ref._core.checks import Array
-from pmc_ref._draws.files.read import DELIMITERS
+
+_DELIMITERS = {".tsv": "\t", ".txt": " ", ".dat": " "}
 
 
 def write_points(path: Path | None, points: Array, names: Sequence[str] | None) -> None:
@@ -25,7 +26,7 @@ def write_points(path: Path | None, points: Array, names: Sequence[str] | None) 
     # An apostrophe stops a spreadsheet from running a name as a formula.
     header = [re.sub(r"^(?=[=+@-])", "'", name) for name in names or ()]
     header = header or [f"x{j}" for j in range(points.shape[1])]
-    delimiter = DELIMITERS.get(suffix, ",")
+    delimiter = _DELIMITERS.get(suffix, ",")
     quoting: Any = csv.QUOTE_ALL if header[0].startswith("#") else csv.QUOTE_MINIMAL
     with replacing(path) if path else nullcontext(sys.stdout) as file:
         csv.writer(file, delimiter=delimiter, lineterminator="\n", quoting=quoting).writerow(header)
