@@ -64,7 +64,7 @@ class Dialect:
             return [Remedy("the file is UTF-16 or binary: save it as UTF-8"), NAME_ENCODING]
         if _WITH_COMMA.fullmatch(text.strip()) and self.decimal != ",":
             return [NAME_DECIMAL]
-        if re.fullmatch(r"[-+]?\d+([.,' ]\d+)+", text.strip()):
+        if re.fullmatch(r"[-+]?\d+(?=[.,' ])([.,' ]\d{3})*([.,]\d+)?", text.strip()):
             return [Remedy("write all numbers with one decimal mark, and none between thousands")]
         if re.search(r"[\d\"][^\w.+\"-]+[-+\"\d]", text):
             return [Remedy("if that is several cells, name their separator", "delimiter=")]
