@@ -10,7 +10,7 @@ import numpy as np
 from pmc_ref._core.checks import Array, as_array, as_count, check_rng, show
 from pmc_ref.errors import PMCError
 from pmc_ref.targets._integrated import integrate
-from pmc_ref.targets._table import Table
+from pmc_ref.targets._table import InverseTable
 
 
 class Target(ABC):
@@ -110,13 +110,13 @@ class Target(ABC):
         peaks = x[(heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])]
         return np.r_[peaks[:256], x[np.linspace(0, len(x) - 1, 64).astype(int)]]
 
-    def _line(self) -> Table:
+    def _line(self) -> InverseTable:
         if self.dim > 1:
             raise PMCError(f"{self.name} has {self.dim} coordinates; take one of its marginals")
         return self._table
 
     @cached_property
-    def _table(self) -> Table:
+    def _table(self) -> InverseTable:
         def on_line(x: Array) -> Array:
             return np.fmax(self.raw_log_density(x.reshape(-1, 1)), -np.inf).reshape(x.shape)
 

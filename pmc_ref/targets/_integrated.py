@@ -1,7 +1,7 @@
 """Integrating or summing a log density on the line.
 
 Knots mark out where the mass may be. Gauss-Legendre quadrature between them gives the masses for a
-`Table`, and the moments. Beyond the outermost knots the density is continued as a power law.
+`InverseTable`, and the moments. Beyond the outermost knots the density is continued as a power law.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ import numpy as np
 
 from pmc_ref._core.checks import Array
 from pmc_ref.errors import PMCError
-from pmc_ref.targets._table import AIM, MAX_CELLS, Cells, Table, refine
+from pmc_ref.targets._table import AIM, MAX_CELLS, CellRows, InverseTable, refine
 
 #: Maps points on the line, in an array of any shape, to their log densities.
 LineFunction: TypeAlias = Callable[[Array], Array]
@@ -28,7 +28,7 @@ _BORDERLINE = 1e-6
 class Integral:
     """A density's table, the log of its total mass, and its moments."""
 
-    table: Table
+    table: InverseTable
     log_total: float
     mean: float
     variance: float
@@ -82,7 +82,9 @@ def integrate(
             cells = np.c_[cells, cell if edge < near else [near, edge, mass, height, np.inf]]
             nodes = np.r_[nodes, edge + (near - edge) * power / (power + 1)]
             weights = np.r_[weights, mass]
-    return _finish(Table(cells), nodes, weights, lambda x: log_density(x) - level, level, name)
+    return _finish(
+        InverseTable(cells), nodes, weights, lambda x: log_density(x) - level, level, name
+    )
 
 
 def add_up(
@@ -111,7 +113,9 @@ def add_up(
     level, runs = _largest(logs, name), np.flatnonzero(np.diff(points) > 1)
     left, width = np.r_[points, points[runs] + 1], np.r_[0 * points + 1, np.diff(points)[runs] - 1]
     heights = np.exp(np.r_[logs, (logs[runs] + logs[runs + 1]) / 2] - level)
-    table = Table(np.array([left, left + width, heights * width, heights, heights]), discrete=True)
+    table = InverseTable(
+        np.array([left, left + width, heights * width, heights, heights]), discrete=True
+    )
     nodes = left + (width - 1) / 2
     return _finish(table, nodes, heights * width, lambda x: log_mass(x) - level, level, name)
 
@@ -120,7 +124,7 @@ def listed(log_mass: LineFunction, points: Array, name: str) -> Integral:
     """Sum a mass function over a list of points."""
     level = _largest(logs := log_mass(points), name)
     masses = np.exp(logs - level)
-    table = Table(np.array([points, points + 1, masses, masses, masses]), discrete=True)
+    table = InverseTable(np.array([points, points + 1, masses, masses, masses]), discrete=True)
     return _finish(table, points, masses, lambda x: log_mass(x) - level, level, name)
 
 
@@ -193,7 +197,7 @@ def _largest(logs: Array, name: str) -> float:
     return top
 
 
-def _refuse_unresolved(cells: Cells, name: str) -> None:
+def _refuse_unresolved(cells: CellRows, name: str) -> None:
     """Refuse mass in cells that are too narrow for quadrature, as beside a strong inner pole."""
     left, right, mass = cells[:3]
     stuck = mass * (right - left < np.maximum(4 * np.spacing(np.abs(left)), 1e-299))
@@ -205,7 +209,12 @@ def _refuse_unresolved(cells: Cells, name: str) -> None:
 
 
 def _finish(
-    table: Table, nodes: Array, weights: Array, log_density: LineFunction, level: float, name: str
+    table: InverseTable,
+    nodes: Array,
+    weights: Array,
+    log_density: LineFunction,
+    level: float,
+    name: str,
 ) -> Integral:
     """Find the moments from a quadrature rule, and from any tail that reaches past it."""
     ends = [x for x in (nodes.min(), nodes.max()) if abs(x) > _FARTHEST / 8]

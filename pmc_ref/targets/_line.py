@@ -10,7 +10,7 @@ from pmc_ref._core.density import checked_density
 from pmc_ref.errors import PMCError
 from pmc_ref.targets._base import Target, in_box
 from pmc_ref.targets._integrated import add_up, integrate, listed, scan
-from pmc_ref.targets._table import Table
+from pmc_ref.targets._table import InverseTable
 
 
 class Integrated(Target):
@@ -48,7 +48,7 @@ class Integrated(Target):
         else:
             integral = integrate(self._on_line, low, high, landmarks, name)
         self.integral = integral
-        self._table = Table(
+        self._table = InverseTable(
             integral.table.cells + np.c_[[1, 1, 0, 0, 0]] * self._offset, discrete=discrete
         )
 

@@ -18,17 +18,17 @@ from pmc_ref.errors import PMCError
 #: needed to see the first, even in a tail.
 AIM, LIMIT = 1e-9, 1e-7
 MAX_CELLS = 2**18
-#: Cells are cut off centre, so that no symmetry of the density can hide an error.
+#: CellRows are cut off centre, so that no symmetry of the density can hide an error.
 _CUT = 0.4721
 
 #: Five rows with a column for each cell: its two ends, its mass, and the density at its ends.
-Cells = Array
+CellRows = Array
 
 
-class Table:
+class InverseTable:
     """Cells with known masses. If `discrete`, a cell holds the points left, left + 1, ..."""
 
-    def __init__(self, cells: Cells, *, discrete: bool = False) -> None:
+    def __init__(self, cells: CellRows, *, discrete: bool = False) -> None:
         cells = cells[:, cells[2] > 0]
         self.cells, self.discrete = cells[:, np.argsort(cells[0])], discrete
         self.left, self.right, mass = self.cells[:3]
@@ -61,7 +61,7 @@ class Table:
         return _curve(before, after, self.slopes.take(k, axis=1), self.lower[k], self.upper[k])
 
 
-def _slopes(cells: Cells) -> Array:
+def _slopes(cells: CellRows) -> Array:
     """Return the density at each cell's two ends, as a multiple of its mean over the cell."""
     left, right, mass = cells[:3]
     with np.errstate(all="ignore"):
@@ -92,7 +92,7 @@ def refine(
     name: str,
     *,
     discrete: bool = False,
-) -> Cells:
+) -> CellRows:
     """Cut the cells between `knots` in two, until their curves predict the masses of the parts.
 
     `masses` maps rows of increasing points ``(k, n)`` to the masses ``(k - 1, n)`` between them.
@@ -141,7 +141,7 @@ def refine(
     return np.hstack(finished)
 
 
-def _misfit(cells: Cells, cut: Array, first: Array) -> Any:
+def _misfit(cells: CellRows, cut: Array, first: Array) -> Any:
     """Return the error of either curve at `cut`, which has the mass `first` to its left."""
     left, right, mass = cells[:3]
     slopes, zero, one = _slopes(cells), np.zeros(len(cut)), np.ones(len(cut))

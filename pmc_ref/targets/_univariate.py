@@ -11,7 +11,7 @@ from pmc_ref._core.checks import Array, show
 from pmc_ref.errors import PMCError
 from pmc_ref.targets._base import Target
 from pmc_ref.targets._integrated import add_up, integrate, listed, scan
-from pmc_ref.targets._table import AIM, LIMIT, Table, refine
+from pmc_ref.targets._table import AIM, LIMIT, InverseTable, refine
 
 #: The share of a discrete law that may lie where floats no longer hold every whole number.
 _PAST_WHOLE_NUMBERS = 1e-3
@@ -74,7 +74,7 @@ class Univariate(Target):
         return self._stats
 
     @cached_property
-    def _table(self) -> Table:
+    def _table(self) -> InverseTable:
         if self.points is not None:
             return listed(self.log_density, self.points, self.name).table
         (low,), (high,) = self.support
@@ -91,7 +91,7 @@ class Univariate(Target):
                 cells = self._cells_from_cdf(low, high + self.discrete, centre, unit)
         if cells is None:
             cells = self._cells_from_density(low, high, scan(low, high, centre, unit))
-        return Table(cells + np.c_[[1, 1, 0, 0, 0]] * self._shift, discrete=self.discrete)
+        return InverseTable(cells + np.c_[[1, 1, 0, 0, 0]] * self._shift, discrete=self.discrete)
 
     def _cells_from_density(self, low: float, high: float, landmarks: Array) -> Array:
         add = add_up if self.discrete else integrate

@@ -1,15 +1,17 @@
 """Does a transition leave its target invariant, and does it move?"""
 
-from typing import Any
-
 import numpy as np
 
 from pmc_ref._core.checks import Array
-from pmc_ref._draws import as_draws
+from pmc_ref._core.workers import Mapper
+from pmc_ref._draws import DrawsLike, as_draws
 from pmc_ref.errors import PMCError
-from pmc_ref.targets import as_target
+from pmc_ref.targets import TargetLike, as_target
+from pmc_ref.validate._budget import Budget
+from pmc_ref.validate._model import Parameters
 from pmc_ref.validate._report import Judge, Report
-from pmc_ref.validate._step import CAUSES, Step, judge_step
+from pmc_ref.validate._stages import Schedule, run_chains
+from pmc_ref.validate._step import Kernel
 from pmc_ref.validate._subject import (
     Function,
     Impossible,
@@ -18,19 +20,26 @@ from pmc_ref.validate._subject import (
     dealer,
     own_stream,
 )
-from pmc_ref.validate._trial import run_chains
+from pmc_ref.validate._transition import CAUSES, Subject, judge_kernel
 
 
 def check_kernel(
     step: Function,
-    target: Any,
+    target: TargetLike,
     *,
     rng: np.random.Generator,
+    init: Function | None = None,
+    position: Function | None = None,
+    batch: int | None = None,
     alpha: float = 1e-6,
-    budget: int | None = None,
+    allowed: float = 0,
     tolerance: float | None = None,
+    budget: int | None = None,
+    seconds: float | None = None,
     statistics: UserStatistics = None,
     vectorized: bool = True,
+    workers: int | Mapper = 1,
+    progress: bool = False,
 ) -> Report:
     r"""Test whether a Markov transition leaves `target` invariant, and whether it moves.
 
@@ -47,24 +56,44 @@ def check_kernel(
     Parameters
     ----------
     step : callable
-        ``step(x, rng)`` maps states ``(n, p)`` to the next ones. It must have no memory and treat
-        rows independently; adaptive and ensemble samplers go through `check_draws`.
+        ``step(x, rng)`` maps points ``(n, p)``, or the states that `init` makes, to the next
+        ones. Whatever it remembers must be in the state. Samplers that adapt go through
+        `check_runs`.
     target : Target or frozen scipy.stats distribution
-        Only its log density and its exact sampler are used.
+        Only its log density and its exact draws are used.
     rng : numpy.random.Generator
         The source of randomness.
+    init : callable, optional
+        ``init(x, rng)`` returns a state of any kind at the points ``(n, p)``: with a cached
+        gradient, say, or a momentum drawn from its own law. Chains then take at least 8 steps.
+    position : callable, optional
+        ``position(state)`` returns a state's points ``(n, p)``.
+    batch : int, optional
+        The one number of rows that `step` is ever called with, so that JAX compiles it once. For
+        an ensemble sampler, the number of walkers: the rows of a call may interact, and
+        :math:`\beta` is 0 unless a few trial steps show that they do not.
     alpha : float
         The largest probability that a right kernel fails.
+    allowed : float
+        A bias of up to this many standard deviations is no failure.
+    tolerance : float, optional
+        The largest error that a pass may leave unseen, in standard deviations. If you give one,
+        the check stops as soon as it is met. The default is a quarter, with the budget spent.
     budget : int, optional
         The most single-chain steps to spend. The default falls with the dimension, from 1.6
-        million for p = 1 to 220,000 for p = 50; with ``vectorized=False`` it is 100,000.
-    tolerance : float, optional
-        The largest error that a pass may leave unseen, in standard deviations. The default is
-        a quarter.
+        million for p = 1 to 220,000 for p = 50. It is less for a small `batch`, down to the
+        100,000 of ``vectorized=False``.
+    seconds : float, optional
+        About the most time to take. The result then depends on the machine's speed.
     statistics : callable, or list or mapping of callables, optional
         Further quantities to watch. Each maps points ``(n, p)`` to ``(n, ...)``.
     vectorized : bool
-        If False, `step` takes and returns one point ``(p,)``.
+        If False, `step`, `init` and `position` deal with one point ``(p,)``.
+    workers : int or map-like callable
+        Processes to run the chains in, -1 for every core, or a ``map``. It never changes the
+        result. The functions must be picklable, but the states need not be.
+    progress : bool
+        Whether to show a progress bar on standard error.
 
     Returns
     -------
@@ -89,28 +118,35 @@ def check_kernel(
     fail
     """
     rng = own_stream(rng)
-    judge = Judge(alpha, tolerance, "steps", CAUSES)
-    points, move = Points(as_target(target), statistics, rng), Step(step, vectorized)
-
-    def run(n: int, length: int) -> tuple[Array, Array]:
-        x, starts = points.exact(n)
-        for remaining in reversed(range(length)):
-            x = move(x, (), rng)
-            if remaining:  # the last state's support is checked as it is measured
-                points.log_density(x)
-        return starts, points.measure(x)
-
-    example = points.exact(1)[:1]
-    return judge_step(move, example, points.layout, points.fresh, run, judge, budget, rng)
+    judge = Judge(alpha, tolerance, "steps", CAUSES, allowed=allowed)
+    points = Points(as_target(target), statistics, rng)
+    subject = Subject(
+        points.layout,
+        starts=lambda n: (points.exact(n)[0], None),
+        exact=points.fresh,
+        measure=lambda starts, ends, _: (points.measure(starts), points.measure(ends)),
+    )
+    kernel = Kernel(step, init, position, Parameters(points.layout.dim), vectorized, batch)
+    return judge_kernel(
+        kernel,
+        subject,
+        judge,
+        steps=budget,
+        seconds=seconds,
+        workers=workers,
+        progress=progress,
+        rng=rng,
+    )
 
 
 def check_steps(
-    starts: Any,
-    states: Any,
-    target: Any,
+    starts: DrawsLike,
+    states: DrawsLike,
+    target: TargetLike,
     *,
     rng: np.random.Generator,
     alpha: float = 1e-6,
+    allowed: float = 0,
     tolerance: float | None = None,
     statistics: UserStatistics = None,
 ) -> Report:
@@ -126,7 +162,7 @@ def check_steps(
         Exact, independent draws from `target`.
     states : array_like or DataFrame, shape (n, p)
         Row i is where a chain got to from row i of `starts`, with random numbers of its own.
-    target, rng, alpha, tolerance, statistics
+    target, rng, alpha, allowed, tolerance, statistics
         As in `check_kernel`.
 
     Returns
@@ -142,7 +178,7 @@ def check_steps(
     'fail'
     """
     rng = own_stream(rng)
-    judge = Judge(alpha, tolerance, "chains", CAUSES)
+    judge = Judge(alpha, tolerance, "chains", CAUSES, allowed=allowed)
     target = as_target(target)
     first, last = as_draws(starts, "starts"), as_draws(states, "states")
     if first.names and last.names and set(first.names) == set(last.names):
@@ -167,4 +203,4 @@ def check_steps(
     def run(n: int, length: int) -> tuple[Array, Array]:
         return deal_starts(n), deal_ends(n)
 
-    return run_chains(points.layout, points.fresh, run, judge, len(x), (1, 1))
+    return run_chains(points.layout, points.fresh, run, judge, Budget(len(x)), Schedule())

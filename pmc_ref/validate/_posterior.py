@@ -1,39 +1,36 @@
 """Does a transition leave the posterior of the user's own model invariant?"""
 
-from typing import Any, cast
-
 import numpy as np
-from numpy.typing import NDArray
 
-from pmc_ref._core.checks import Array, as_array
-from pmc_ref.errors import PMCError, Remedy
-from pmc_ref.targets import as_target
+from pmc_ref._core.checks import Array
+from pmc_ref._core.workers import Mapper
+from pmc_ref.errors import Remedy
+from pmc_ref.validate._model import DataSets, Model, Prior
 from pmc_ref.validate._predictor import fit_predictor
 from pmc_ref.validate._report import Judge, Report
-from pmc_ref.validate._step import CAUSES, Step, judge_step
-from pmc_ref.validate._subject import (
-    PILOT,
-    Function,
-    Layout,
-    UserStatistics,
-    as_points,
-    named_functions,
-    own_stream,
-    user_values,
-)
+from pmc_ref.validate._step import Kernel
+from pmc_ref.validate._subject import Function, Layout, UserStatistics, own_stream
+from pmc_ref.validate._transition import CAUSES, Subject, judge_kernel
 
 
 def check_posterior(
-    prior: Any,
+    prior: Prior,
     simulate: Function,
     step: Function,
     *,
     rng: np.random.Generator,
+    init: Function | None = None,
+    position: Function | None = None,
+    batch: int | None = None,
     alpha: float = 1e-6,
-    budget: int | None = None,
+    allowed: float = 0,
     tolerance: float | None = None,
+    budget: int | None = None,
+    seconds: float | None = None,
     statistics: UserStatistics = None,
     vectorized: bool = True,
+    workers: int | Mapper = 1,
+    progress: bool = False,
 ) -> Report:
     r"""Test a transition for the posterior of a Bayesian model, with no exact posterior at hand.
 
@@ -47,13 +44,18 @@ def check_posterior(
 
     Parameters
     ----------
-    prior : callable, Target or frozen scipy.stats distribution
-        ``prior(n, rng)`` returns draws ``(n, p)``.
+    prior : callable, distribution, or mapping of distributions
+        ``prior(n, rng)`` returns draws ``(n, p)``, or a mapping from names to arrays ``(n, ...)``.
+        The other functions then take and return parameters in that form, and reasons use the
+        names. A mapping from names to distributions makes independent parameters.
     simulate : callable
-        ``simulate(theta, rng)`` returns an array ``(n, ...)``, one data set for each row.
+        ``simulate(theta, rng)`` returns an array ``(n, ...)``, one data set for each row, or a
+        mapping of such arrays. Entries without those n rows are constants, and are passed on.
     step : callable
-        ``step(theta, data, rng)`` returns the next states ``(n, p)``, each for its own data set.
-    rng, alpha, budget, tolerance
+        ``step(theta, data, rng)`` returns the next parameters, each row for its own data set.
+    init, position : callable, optional
+        For a step with a state: ``init(theta, data, rng)`` and ``position(state)``.
+    rng, batch, alpha, allowed, tolerance, budget, seconds, workers, progress
         As in `check_kernel`.
     statistics : callable, or list or mapping of callables, optional
         Further quantities ``f(theta, data)`` to watch, each ``(n, ...)``. The log likelihood is
@@ -89,63 +91,38 @@ def check_posterior(
     rng = own_stream(rng)
     causes = f"a likelihood or prior that differs from the simulator's, data left out, {CAUSES}"
     more = () if statistics else (Remedy("watch the log likelihood", "statistics="),)
-    judge = Judge(alpha, tolerance, "steps", causes, remedies=more)
-    if not callable(simulate):
-        raise PMCError(f"simulate must be a function, not {type(simulate).__name__}")
-    prior = _sampler(prior)
-    functions, move = named_functions(statistics), Step(step, vectorized)
-    theta, data = _draw(prior, simulate, PILOT, rng)
-    p, predict = theta.shape[1], fit_predictor(theta, data)
+    judge = Judge(alpha, tolerance, "steps", causes, remedies=more, allowed=allowed)
+    model = Model(prior, simulate, statistics, rng)
+    kernel = Kernel(step, init, position, model.parameters, vectorized, batch)
+    theta, data = model.pilot
+    predict = fit_predictor(theta, data.arrays)
 
-    def extras(theta: Array, data: NDArray[Any]) -> dict[str, Array]:
-        def with_data(function: Function) -> Function:  # a row is repeated where n = p
-            return lambda x: function(x, data[np.arange(len(x)) % len(data)])
-
-        return user_values({name: with_data(f) for name, f in functions.items()}, theta)
-
-    def measure(theta: Array, data: NDArray[Any], predicted: Array) -> Array:
-        residual = theta - predicted
-        return np.vstack([residual.T, theta.T, *extras(theta, data).values(), predicted.T])
+    def quantities(theta: Array, data: DataSets, predicted: Array) -> Array:
+        extras = model.statistics(theta, data).values()
+        return np.vstack([(theta - predicted).T, theta.T, *extras, predicted.T])
 
     def exact(n: int) -> Array:
-        theta, data = _draw(prior, simulate, n, rng)
-        return measure(theta, data, predict(data))
+        theta, data = model.draw(n)
+        return quantities(theta, data, predict(data.arrays))
 
-    def run(n: int, length: int) -> tuple[Array, Array]:
-        theta, data = _draw(prior, simulate, n, rng)
-        predicted = predict(data)
-        starts = measure(theta, data, predicted)
-        for _ in range(length):
-            theta = move(theta, (data,), rng)
-        return starts, measure(theta, data, predicted)
+    def measure(starts: Array, ends: Array, data: DataSets | None) -> tuple[Array, Array]:
+        assert data is not None
+        predicted = predict(data.arrays)
+        return quantities(starts, data, predicted), quantities(ends, data, predicted)
 
-    labels = [f"theta{j}" for j in range(p)]
-    names = [f"{label} given the data" for label in labels] + labels + list(extras(theta, data))
+    labels, p = model.parameters.names, model.parameters.dim
+    names = [f"{label} given the data" for label in labels] + labels
+    names += model.statistics(theta, data)
     names += [f"the data's prediction of {label}" for label in labels]
-    layout = Layout(tuple(names), dim=p, core=p, fixed=p, data_cost=data[0].size // 2)
-    return judge_step(move, (theta, data), layout, exact, run, judge, budget, rng)
-
-
-def _sampler(prior: Any) -> Function:
-    """Return the prior as a function ``(n, rng)``."""
-    if callable(prior) and not hasattr(prior, "rvs"):
-        return cast(Function, prior)
-    target = as_target(prior)
-    return lambda n, rng: target.sample(n, rng=rng)
-
-
-def _draw(
-    prior: Function, simulate: Function, n: int, rng: np.random.Generator
-) -> tuple[Array, NDArray[Any]]:
-    """Return parameters and their data sets. The data keep their type, so counts stay integers."""
-    theta = as_array(prior(n, rng), "the result of prior")
-    theta = as_points(theta, (n, theta.shape[1] if theta.ndim == 2 else 1), "prior")
-    if not np.isfinite(theta).all():
-        raise PMCError("prior returned a draw that is not finite")
-    simulated = simulate(theta.copy(), rng)
-    if (shape := as_array(simulated, "the result of simulate").shape)[:1] != (n,):
-        raise PMCError(
-            f"simulate returned shape {shape} for parameters {theta.shape}; it must return one "
-            "array (n, ...), with a data set for each row"
-        )
-    return theta, np.asarray(simulated)
+    layout = Layout(tuple(names), dim=p, core=p, fixed=p, data_cost=model.data_size // 2)
+    subject = Subject(layout, model.draw, exact, measure)
+    return judge_kernel(
+        kernel,
+        subject,
+        judge,
+        steps=budget,
+        seconds=seconds,
+        workers=workers,
+        progress=progress,
+        rng=rng,
+    )

@@ -4,8 +4,8 @@ The closer it comes, the more a residual shows of the posterior itself. A poor f
 and never causes a false alarm.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,22 +14,24 @@ from pmc_ref._core.checks import Array
 
 #: The values of a data set that enter one by one. Summaries use them all.
 _LEADING = 120
+#: The parts of n data sets, each ``(n, ...)``.
+Arrays: TypeAlias = Sequence[NDArray[Any]]
 
 
-def fit_predictor(theta: Array, data: NDArray[Any]) -> Callable[[NDArray[Any]], Array]:
-    """Return a function from data sets ``(n, ...)`` to predictions of `theta`, ``(n, p)``."""
-    leading = _table(data).reshape(len(data), -1)[:, :_LEADING]
+def fit_predictor(theta: Array, data: Arrays) -> Callable[[Arrays], Array]:
+    """Return a function from data sets to predictions of `theta`, ``(n, p)``."""
+    leading = _leading(_tables(data))
     centre = np.median(leading, axis=0)
     unit = np.median(np.abs(leading - centre), axis=0)
     unit[unit == 0] = 1
 
-    def features(data: NDArray[Any]) -> Array:
-        table = _table(data)
-        standard = (table.reshape(len(data), -1)[:, :_LEADING] - centre) / unit
+    def features(data: Arrays) -> Array:
+        tables = _tables(data)
+        standard = (_leading(tables) - centre) / unit
         soft = standard / (1 + np.abs(standard) / 3)
-        summaries = _summaries(table)
+        summaries = np.hstack([_summaries(table) for table in tables])
         logs = np.arcsinh(summaries / unit.min())
-        return np.column_stack([np.ones(len(data)), standard, soft, soft**2, summaries, logs])
+        return np.column_stack([np.ones(len(soft)), standard, soft, soft**2, summaries, logs])
 
     x = features(data)
     # Giving less weight to large residuals keeps heavy tails from ruling the fit.
@@ -46,6 +48,19 @@ def fit_predictor(theta: Array, data: NDArray[Any]) -> Callable[[NDArray[Any]], 
             (misfit / (3 * np.median(misfit, axis=0) + 1e-100)).mean(axis=1), 1
         )
     return lambda data: features(data) @ coefficients
+
+
+def _leading(tables: list[Array]) -> Array:
+    share = max(_LEADING // len(tables), 1)
+    return np.hstack([table.reshape(len(table), -1)[:, :share] for table in tables])
+
+
+def _tables(data: Arrays) -> list[Array]:
+    """Join the parts that have equally many observations, as covariates and a response do."""
+    groups: dict[int, list[Array]] = {}
+    for table in map(_table, data):
+        groups.setdefault(table.shape[2], []).append(table)
+    return [np.concatenate(group, axis=1) for group in groups.values()]
 
 
 def _table(data: NDArray[Any]) -> Array:

@@ -7,7 +7,7 @@ from scipy import special
 
 from pmc_ref._core.checks import Array, PointFunction, as_array, as_count, evaluate_h
 from pmc_ref.errors import OverlapError, PMCError
-from pmc_ref.targets import Target
+from pmc_ref.targets import Target, as_target
 from pmc_ref.validate._report import Evidence, Judge, Report
 from pmc_ref.validate._subject import Function, own_stream
 
@@ -86,9 +86,10 @@ def check_product(
         raise PMCError(f"target must come from targets.product, but {target!r} has no factors")
     h, names, truth, truth_error, unit = _question(target, h, rng)
 
+    factors = [as_target(factor) for factor in target.factors]
     estimates = np.empty((replicates, len(names)))
     for row in estimates:
-        samples = np.stack([factor.sample(size, rng=rng) for factor in target.factors], axis=1)
+        samples = np.stack([factor.sample(size, rng=rng) for factor in factors], axis=1)
         try:
             result = estimator(samples, h)
         except OverlapError as error:

@@ -1,129 +1,142 @@
-"""Calling a user's transition safely, and finding out whether it is one that can be judged."""
+"""Calling a user's transition safely."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pmc_ref._core.checks import Array, as_array, as_count, show
-from pmc_ref.errors import PMCError, Remedy
-from pmc_ref.validate._report import Judge, Report
-from pmc_ref.validate._subject import Exact, Function, Impossible, Layout, affordable, as_points
-from pmc_ref.validate._trial import Run, run_chains
+from pmc_ref._core.checks import Array, as_count, show
+from pmc_ref._core.workers import Workers
+from pmc_ref.errors import PMCError
+from pmc_ref.validate._model import DataSets, Parameters
+from pmc_ref.validate._subject import Function, Impossible, as_points
 
-CAUSES = (
-    "a missing Hastings term or Jacobian, rejections that are not recorded, proposals redrawn or "
-    "clipped at a boundary, an update that reads stale values, a wrong conditional or envelope, or "
-    "random numbers shared between rows"
-)
-_ONE_POINT = "if step takes one point at a time, pass vectorized=False"
-_REMEMBERS = (
-    "step gave two results for the same points and the same generator, so it has a memory or "
-    "random numbers from elsewhere. Samplers that adapt or cache go through check_draws."
-)
-_RESEEDS = (
-    "step used the same random numbers at every call, as a seed or key that is set inside it "
-    "does. Draw them from its argument rng."
-)
-#: The probe steps this many copies of one point, four times.
-_COPIES = 16
+ONE_POINT = "if step takes one point at a time, pass vectorized=False"
+#: A stage is cut into about this many jobs, however many workers there are. A vectorised job has
+#: at least `_FEWEST_ROWS`, to be worth its calls.
+_JOBS, _FEWEST_ROWS = 16, 256
+
+
+class ChainJob(NamedTuple):
+    """One job: chains to run from the points `x`, with random numbers of their own."""
+
+    x: Array
+    data: DataSets | None
+    length: int
+    seed: int | np.random.Generator
 
 
 @dataclass(frozen=True)
-class Step:
-    """A transition ``function(x, *data, rng)``, for all rows at once or for one."""
+class Kernel:
+    """The user's functions, as `check_kernel` describes them. A posterior's also get data."""
 
-    function: Function
+    step: Function
+    init: Function | None
+    position: Function | None
+    parameters: Parameters
     vectorized: bool
+    batch: int | None
 
     def __post_init__(self) -> None:
-        if not callable(self.function):
-            raise PMCError(f"step must be a function, not {type(self.function).__name__}")
+        for name, function in (
+            ("step", self.step),
+            ("init", self.init),
+            ("position", self.position),
+        ):
+            if not callable(function) and (function is not None or name == "step"):
+                raise PMCError(f"{name} must be a function, not {type(function).__name__}")
+        if self.batch is not None:
+            as_count(self.batch, "batch")
+            if not self.vectorized:
+                raise PMCError("batch is a number of rows, so it cannot go with vectorized=False")
 
-    def __call__(self, x: Array, data: tuple[Any, ...], rng: np.random.Generator) -> Array:
-        """Step copies of the arguments, and check what comes back."""
-        n, p = x.shape
-        if self.vectorized and n == p > 1:  # one point's function could fit this shape by accident
-            parts = (slice(1), slice(1, n))
-            return np.vstack([self(x[rows], tuple(d[rows] for d in data), rng) for rows in parts])
-        arguments = [array.copy() for array in (x, *data)]
-        if self.vectorized:
-            advice = f"; it must take any number of rows, and {_ONE_POINT}"
-            try:
-                result = _states(self.function(*arguments, rng))
-            except PMCError:
+    @property
+    def has_state(self) -> bool:
+        """Whether a chain carries more than its point."""
+        return self.init is not None or self.position is not None
+
+    def __call__(self, chains: ChainJob) -> Array:
+        """Run the chains, and return where they end."""
+        x, data, length, seed = chains
+        rng, (n, p) = np.random.default_rng(seed), x.shape
+        parts: Any = [slice(n)]
+        if not self.vectorized:
+            parts = range(n)
+        elif n == p > 1 and not self.batch:  # one point's function could fit this shape by accident
+            parts = [slice(1), slice(1, n)]
+        return np.vstack([self._run(x[rows], data and data[rows], length, rng) for rows in parts])
+
+    def advance(
+        self, x: Array, data: DataSets | None, length: int, pool: Workers, rng: np.random.Generator
+    ) -> Array:
+        """Run a chain from each row of `x`, in jobs that do not depend on the workers."""
+        size = self.batch or max(-(-len(x) // _JOBS), _FEWEST_ROWS if self.vectorized else 1)
+        parts = [slice(start, start + size) for start in range(0, len(x), size)]
+        seeds = rng.integers(2**63, size=len(parts)).tolist()
+        jobs = [
+            (0, ChainJob(x[rows], data and data[rows], length, seed))
+            for rows, seed in zip(parts, seeds, strict=True)
+        ]
+        return np.vstack(pool.run(jobs))
+
+    def _run(self, x: Array, data: DataSets | None, length: int, rng: np.random.Generator) -> Array:
+        """Run chains from points ``(n, p)``, or one chain from a point ``(p,)``."""
+        state = self.parameters.for_user(x)
+        if self.init:
+            state = self._call("init", self.init, state, data, rng, x)
+        for _ in range(length):
+            state = self._call("step", self.step, state, data, rng, x)
+            if not self.has_state:
+                x = self._points(state, "step", x)
+                state = self.parameters.for_user(x)
+        if self.position:
+            return self._points(self.position(state), "position", x)
+        return self._points(state, "step", x) if self.init else x
+
+    def _call(
+        self,
+        name: str,
+        function: Function,
+        state: Any,
+        data: DataSets | None,
+        rng: np.random.Generator,
+        x: Array,
+    ) -> Any:
+        try:
+            result = function(state, data.for_user(), rng) if data else function(state, rng)
+        except (IndexError, TypeError, ValueError) as error:
+            if isinstance(error, PMCError) or not self.vectorized:
                 raise
-            except (IndexError, TypeError, ValueError) as error:
-                call = "step(theta, data, rng)" if data else "step(x, rng)"
-                raise PMCError(f"{call} failed on points {x.shape} ({error}){advice}") from error
-        else:
-            advice = f"; with vectorized=False it must return one point ({p},)"
-            points = [_states(self.function(*row, rng)) for row in zip(*arguments, strict=True)]
-            result = as_array([point.ravel() for point in points], "the result of step")
-        y = as_points(result, x.shape, "step", advice)
+            call = f"{name}(theta, data, rng)" if data else f"{name}(x, rng)"
+            rows = (
+                "" if self.batch else "it must take any number of rows unless you pass batch=, and "
+            )
+            raise PMCError(
+                f"{call} failed on points {x.shape} ({error}); {rows}{ONE_POINT}"
+            ) from error
+        if result is None:
+            raise PMCError(
+                f"{name} returned None; it must return the states, even if it edits them in place"
+            )
+        return result
+
+    def _points(self, result: Any, source: str, start: Array) -> Array:
+        """Return a result as points in the shape of `start`, and refuse any that is not finite."""
+        if isinstance(result, tuple) and len({np.shape(item) for item in result[:2]}) > 1:
+            raise PMCError(
+                f"{source} returned a tuple; it must return the new points and nothing else. A "
+                "step whose state holds more than its point needs init= and position="
+            )
+        y = self.parameters.flatten(result, source)
+        if self.vectorized:
+            y = as_points(y, start.shape, source, f"; {ONE_POINT}")
+        elif y.size != start.size:
+            raise PMCError(
+                f"{source} returned shape {y.shape}; with vectorized=False it must return one "
+                f"point {start.shape}"
+            )
         if not np.isfinite(y).all():
-            row = np.argmin(np.isfinite(y).all(axis=1))
-            raise Impossible(f"the step from {show(x[row])} gave {show(y[row])}")
-        return y
-
-    def probe(self, example: tuple[Any, ...], rng: np.random.Generator) -> tuple[bool, str]:
-        """Tell whether rows share their random numbers, and why a pass would mean nothing."""
-        x, *data = (np.repeat(array[:1], _COPIES, axis=0) for array in example)
-        seeds = rng.integers(2**63, size=3)
-        streams = [np.random.default_rng(seed) for seed in (*seeds, seeds[0])]
-        unused = streams[0].bit_generator.state
-        results = np.array([self(x, tuple(data), stream) for stream in streams])
-        shares = (results == results[:, :1]).all() and len(np.unique(results[:3], axis=0)) == 3
-        if (results == results[0]).all() and len(np.unique(results[0], axis=0)) >= 3:
-            return False, _RESEEDS
-        # A step that leaves its generator alone has another, and cannot be replayed.
-        replayable = streams[0].bit_generator.state != unused
-        differs = not np.allclose(results[0] - x, results[3] - x, rtol=1e-4, atol=0)
-        return bool(shares), _REMEMBERS if replayable and differs else ""
-
-
-def _states(result: Any) -> Array:
-    if result is None or (isinstance(result, tuple) and len(set(map(np.shape, result))) > 1):
-        raise PMCError(
-            f"step returned {'None' if result is None else 'a tuple'}; it must return the new "
-            "states and nothing else, also if it edits them in place"
-        )
-    return as_array(result, "the result of step")
-
-
-def judge_step(
-    step: Step,
-    example: tuple[Any, ...],
-    layout: Layout,
-    exact: Exact,
-    run: Run,
-    judge: Judge,
-    budget: int | None,
-    rng: np.random.Generator,
-) -> Report:
-    """Run the trial, and hold back a verdict that rests on a misunderstanding of `step`.
-
-    `example` holds arguments for the step: some points and, for a posterior, their data.
-    """
-    shortest = 1
-    if budget is None and step.vectorized:  # a cheap step costs less than measuring its result
-        budget, shortest = round(7 * affordable(layout), -4), 5
-    budget = as_count(100_000 if budget is None else budget, "budget")
-    # Given its data a parameter stays where it is, and no longer chain would make it forget.
-    longest = max(min(budget // 1000, 8 if layout.fixed else 64), shortest)
-
-    spent = 4 * _COPIES if budget >= 10_000 else 0
-    try:
-        shares, doubt = step.probe(example, rng) if spent else (False, "")
-    except Impossible as error:
-        return judge.impossible(error, spent)
-    report = run_chains(layout, exact, run, judge, budget, (shortest, longest), spent)
-    if shares and not report:
-        raise PMCError(
-            f"step gives every row the same random numbers; draw them for each row, or {_ONE_POINT}"
-        )
-    if doubt and report:
-        return judge.report("inconclusive", doubt, report.size, report.evidence)
-    if spent and step.vectorized and report.verdict == "inconclusive" and report.resolution > 100:
-        return replace(report, remedies=(*report.remedies, Remedy(_ONE_POINT)))
-    return report
+            before, after = np.atleast_2d(start, y.reshape(start.shape))
+            row = np.argmin(np.isfinite(after).all(axis=1))
+            raise Impossible(f"the step from {show(before[row])} gave {show(after[row])}")
+        return y.reshape(start.shape)

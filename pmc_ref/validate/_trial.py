@@ -13,23 +13,14 @@ If a bias is allowed, the mean of :math:`Z` is the bias of :math:`f(X')`. A chai
 start is taken to be no more biased than it is in the long run.
 """
 
-from collections.abc import Callable
-from itertools import count
-from typing import TypeAlias
-
 import numpy as np
 
 from pmc_ref._core.checks import Array
 from pmc_ref.validate._betting import Bets
-from pmc_ref.validate._families import FEW
-from pmc_ref.validate._outliers import OUTLIER_SHARE, Outliers
 from pmc_ref.validate._report import Evidence, Judge, Report
 from pmc_ref.validate._scores import Single
 from pmc_ref.validate._statistics import Statistics
-from pmc_ref.validate._subject import PILOT, Exact, Impossible, Layout, affordable
-
-#: Runs n new chains for some steps, and gives the quantities at their starts and at their ends.
-Run: TypeAlias = Callable[[int, int], tuple[Array, Array]]
+from pmc_ref.validate._subject import PILOT, Layout, affordable
 
 
 def references_each(layout: Layout, planned: float) -> int:
@@ -88,77 +79,3 @@ class Trial:
         with np.errstate(divide="ignore"):
             unseen = (np.abs(bets.mean) + bets.margin) / np.minimum(self.reached / bets.count, 1)
         return judge.accept(self.evidence(), size, *statistics.coarsest(unseen * statistics.widths))
-
-
-def run_chains(
-    layout: Layout,
-    exact: Exact,
-    run: Run,
-    judge: Judge,
-    budget: int,
-    lengths: tuple[int, int],
-    spent: int = 0,
-) -> Report:
-    """Run stages of new chains, until the bets are won or `budget` steps are spent.
-
-    After the first few stages, the chains' lengths stay between the two `lengths`.
-    """
-    pilot = exact(PILOT)
-    # In many dimensions, a first round also screens for where the second should look.
-    screening = layout.dim > FEW and budget >= 1000
-    rounds = [(budget // 8, 0.1), (budget, 0.9)] if screening else [(budget, 1.0)]
-    length, stages = 1, count()
-    screened: list[Array] = []
-    moved = np.zeros(len(layout.names), dtype=bool)
-    outliers = Outliers(layout, budget, judge.alpha)  # a chain takes at least one step
-    for limit, share in rounds:
-        earlier = (np.hstack(screened[::2]), np.hstack(screened[1::2])) if screened else None
-        statistics = Statistics(layout, pilot, earlier, judge.allowed)
-        trial = Trial(statistics, share * (1 - OUTLIER_SHARE) * judge.alpha)
-        memory = np.full(len(statistics.names), 0.5)  # the slope of the end on the start
-        while spent < limit:
-            # Varying a longer length keeps a periodic kernel from looking still.
-            steps = min(length + (length > 2) * (next(stages) % 2), limit - spent)
-            left, done = (limit - spent) / steps, trial.bets.count
-            m = references_each(layout, min(budget / steps, 40 * done + 1))
-            n = int(min(min(done / 2, left / 8, statistics.batch / m) + 16, left))
-            spent += n * steps
-            try:
-                starts, ends = run(n, steps)
-            except Impossible as error:
-                return judge.impossible(error, spent)
-            beta = (m * memory + 1) / (m + 1)
-            slope = trial.add_chains(starts, ends, statistics.means(exact(m * n), m), beta, left)
-            if trial.bets.won:
-                return trial.conclude(judge, spent)
-
-            outliers.add(ends, ends)
-            moved |= (starts != ends).any(axis=1)
-            if limit < budget and done < affordable(layout):
-                screened += [starts, ends]
-            memory += (np.clip(slope, 0, 1) - memory) * n / (n + min(done + 8, 200))
-            shortest = min(lengths[0], 1 + 40 * spent // budget)
-            stretch = _stretch(memory[statistics.core], judge.allowed)
-            wanted = int(np.clip(length * stretch, shortest, lengths[1]))
-            memory, length = memory ** (wanted / length), wanted
-
-    if problem := outliers.why_wrong(exact, judge.allowed):
-        return judge.impossible(problem, spent)
-    varies = np.isin(np.arange(layout.core), statistics.quantities[statistics.core])
-    still = np.flatnonzero(varies & ~moved[: layout.core])
-    if still.size and trial.bets.count >= 100:
-        reason = (
-            f"{layout.names[still[0]]} never moved in {spent:,} {judge.unit}. Standing still "
-            "leaves every target invariant, so test a step that updates everything."
-        )
-        return judge.report("inconclusive", reason, spent, trial.evidence())
-    return trial.conclude(judge, spent)
-
-
-def _stretch(memory: Array, allowed: float) -> float:
-    """Return the factor on the length that leaves a memory of about 1/2. Less wastes steps.
-
-    To be held against an allowance, though, a bias must have reached nearly its full size.
-    """
-    typical = np.clip(np.quantile(memory, 0.3), 0.01, 0.99) if memory.size else 0.01
-    return float(min(np.log(0.03 if allowed else 0.5) / np.log(typical), 3))
