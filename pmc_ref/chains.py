@@ -4,15 +4,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
-from pmc_ref._core.checks import Array, PointFunction
+from pmc_ref._core.checks import Array, PointFunction, show
 from pmc_ref._draws import Draws
 from pmc_ref._stats import convergence, mixing
 from pmc_ref._stats.average import average
 from pmc_ref._stats.means import why_no_mean
+from pmc_ref.errors import MixingError, Remedy
 from pmc_ref.results import Estimate
 
 __all__ = ["Chains"]
+
+#: A lone divergence is bad luck. This many in a row mean that the chain is where its steps are too
+#: long to leave, and so, as they are reversible, too long to enter as often as they should.
+_TRAPPED = 3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -31,6 +38,8 @@ class Chains:
         From Metropolis-Hastings, the share of proposals accepted after warm-up.
     names : tuple of str or None
         The coordinates' names, if they have any.
+    divergences : ndarray of bool, shape (chains, steps), or None
+        From a Hamiltonian proposal, whether the path diverged, at each step after warm-up.
     """
 
     draws: Array
@@ -38,6 +47,7 @@ class Chains:
     proposal: Any = None
     acceptance_rate: float | None = None
     names: tuple[str, ...] | None = None
+    divergences: NDArray[np.bool_] | None = None
 
     def estimate(self, h: PointFunction | None = None) -> Estimate:
         r"""Estimate :math:`E[h(X)]` by the mean over all draws, with its standard error.
@@ -55,7 +65,8 @@ class Chains:
         MixingError
             If chains are stuck or share random numbers; if a coordinate, its tails or a value of
             `h` has R-hat above 1.05 by more than chance, or under 50 effective draws; or if `h`
-            has tails too heavy for an error bar.
+            has tails too heavy for an error bar. Also if a chain's Hamiltonian paths diverged
+            three times in a row, which suggests mass that they cannot reach.
 
         Examples
         --------
@@ -63,6 +74,12 @@ class Chains:
         >>> print(chains.estimate(lambda x: x[:, 0] ** 2).value.round(1))
         1.0
         """
+        if problem := self._why_trapped():
+            remedies = [
+                Remedy("change coordinates to remove it, as a non-centred model does"),
+                Remedy("sample without the gradient"),
+            ]
+            raise MixingError(problem, remedies=remedies)
         draws = Draws(self.draws, self.names)
         mixing.require_mixed(draws, "the chains")
         return average(draws, h, independent=False)
@@ -80,7 +97,7 @@ class Chains:
         """
         import pandas as pd
 
-        undefined = mixing.why_undefined(Draws(self.draws))
+        undefined, trapped = mixing.why_undefined(Draws(self.draws)), self._why_trapped()
         statistics = (
             convergence.mcse,
             convergence.bulk_ess,
@@ -93,6 +110,7 @@ class Chains:
             mcse, *others = (statistic(x) if usable else np.nan for statistic in statistics)
             problem = (
                 undefined
+                or trapped
                 or mixing.assess(x).problem
                 or why_no_mean(x.ravel(), None, convergence.mean_ess(x))
             )
@@ -111,6 +129,21 @@ class Chains:
         """
         names = self.names or [f"x{j}" for j in range(self.draws.shape[2])]
         return dict(zip(names, np.moveaxis(self.draws, 2, 0), strict=True))
+
+    def _why_trapped(self) -> str | None:
+        """Say where divergences suggest missed mass, if they do."""
+        if self.divergences is None or self.divergences.shape[1] < _TRAPPED:
+            return None
+        in_a_row = sliding_window_view(self.divergences, _TRAPPED, axis=1).all(axis=2)
+        if not in_a_row.any():
+            return None
+        chain, step = np.argwhere(in_a_row)[0]
+        point = self.draws[chain, step * self.draws.shape[1] // self.divergences.shape[1]]
+        return (
+            f"{self.divergences.sum():,} paths diverged, several in a row in chain {chain} near "
+            f"{show(point)}: the steps are too long for the density there, as in the neck of a "
+            "funnel, so the chains may have missed mass"
+        )
 
     def __repr__(self) -> str:
         chains, size, p = self.draws.shape

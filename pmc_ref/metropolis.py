@@ -13,17 +13,20 @@ Hastings (1970), "Monte Carlo sampling methods using Markov chains and their app
 Biometrika 57(1).
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pmc_ref._core.checks import Array, PointFunction, as_count, check_rng
 from pmc_ref._core.density import checked_density
 from pmc_ref._core.progress import progress_bar
-from pmc_ref._core.workers import Mapper, share
+from pmc_ref._core.workers import Mapper, Workers, share
 from pmc_ref._samplers import runs
+from pmc_ref._samplers.gradient import Gradient, require_agreement
+from pmc_ref._samplers.hamiltonian import Hamiltonian, diverged, gradients_in, hamiltonian
+from pmc_ref._samplers.lenient import Density, nan_as_outside
 from pmc_ref._samplers.proposals import (
     Proposal,
     independence,
@@ -32,33 +35,32 @@ from pmc_ref._samplers.proposals import (
     propose,
     random_walk,
 )
-from pmc_ref._samplers.warmup import discard, tune
+from pmc_ref._samplers.warmup import tune
 from pmc_ref.chains import Chains
+from pmc_ref.errors import PMCError
 
-__all__ = ["independence", "log_walk", "mixture", "random_walk", "sample", "step"]
+__all__ = ["hamiltonian", "independence", "log_walk", "mixture", "random_walk", "sample", "step"]
 
 
 def _transition(
-    density: Callable[[Array], Array],
-    proposal: Proposal,
-    x: Array,
-    log_q: Array,
-    rng: np.random.Generator,
-) -> tuple[Array, Array, Any]:
-    """Take one step in every chain. Return the states, their log densities, and who moved."""
+    density: Density, proposal: Proposal, x: Array, log_q: Array, rng: np.random.Generator
+) -> runs.Step:
+    """Take one step in every chain."""
     # 1. Propose.
     y, log_hastings = propose(proposal, x, rng)
     log_q_y = density(y)
     # 2. Accept if log u < the log ratio. For a uniform u, -log u is exponential.
-    accept = -rng.standard_exponential(len(x)) < log_q_y - log_q + log_hastings
+    log_ratio = log_q_y - log_q + log_hastings
+    accept = -rng.standard_exponential(len(x)) < log_ratio
     # 3. A chain that rejects stays where it is, and that state counts again.
-    return np.where(accept[:, np.newaxis], y, x), np.where(accept, log_q_y, log_q), accept
+    x, log_q = np.where(accept[:, np.newaxis], y, x), np.where(accept, log_q_y, log_q)
+    return runs.Step(x, log_q, accept, log_ratio)
 
 
 def step(
     log_density: PointFunction,
     proposal: Proposal,
-    x: Any,
+    x: ArrayLike,
     *,
     rng: np.random.Generator,
     vectorized: bool = True,
@@ -96,19 +98,19 @@ def step(
            [0.8 ]])
     """
     check_rng(rng)
-    density = checked_density(log_density, vectorized=vectorized)
     x = runs.as_states(x, "x")
-    runs.require_inside(x, log_q := density(x))
-    return _transition(density, proposal, x, log_q, rng)[0]
+    density, log_q = _begin(log_density, x, vectorized, None, bool(gradients_in(proposal)))
+    return _transition(density, proposal, x, log_q, rng).x
 
 
 def sample(
     log_density: PointFunction,
-    initial: Any,
+    initial: ArrayLike | Chains,
     size: int,
     *,
     rng: np.random.Generator,
     proposal: Proposal | None = None,
+    gradient: PointFunction | None = None,
     warmup: int | None = None,
     chains: int | None = None,
     thin: int = 1,
@@ -136,6 +138,9 @@ def sample(
     proposal : callable, optional
         Maps ``(x, rng)`` to ``(y, log g(x|y) - log g(y|x))``. By default, a mixture of a random
         walk and an independence proposal is fitted in warm-up, and then frozen.
+    gradient : callable, optional
+        :math:`\nabla \log q`, from ``(n, p)`` to ``(n, p)``. The proposal is then `hamiltonian`,
+        with its step size, path length and metric tuned in warm-up, and then frozen.
     warmup : int, optional
         The steps to discard first. By default, as many as the problem turns out to need.
     chains : int, optional
@@ -145,9 +150,10 @@ def sample(
     names : sequence of str, optional
         The coordinates' names.
     vectorized : bool
-        If false, `log_density` takes one point ``(p,)``.
+        If false, `log_density` and `gradient` take one point ``(p,)``.
     workers : int or callable
-        Processes, or a ``map``, that share the points of a costly density.
+        Processes, or a ``map``, that share the points of a costly density. A gradient is
+        evaluated in this process.
     progress : bool
         Whether to show progress on standard error.
 
@@ -155,6 +161,11 @@ def sample(
     -------
     Chains
         With the frozen ``proposal`` and its ``acceptance_rate``.
+
+    Raises
+    ------
+    PMCError
+        If a gradient disagrees with `log_density` near the start. It names the coordinate.
 
     Examples
     --------
@@ -165,35 +176,80 @@ def sample(
     (32, 2000, 1)
     >>> print(chains.estimate(lambda x: x[:, 0]).value.round(1))
     3.0
+
+    With the gradient:
+
+    >>> rng = np.random.default_rng(0)
+    >>> sample(log_density, [0.0], 500, rng=rng, gradient=lambda x: (3 - x) / 4).proposal
+    Hamiltonian(... steps of ..., diagonal metric)
     """
     check_rng(rng)
     size, thin = as_count(size, "size"), as_count(thin, "thin")
     warmup = None if warmup is None else as_count(warmup, "warmup", minimum=0)
     x = runs.as_start(initial, chains, runs.DEFAULT_CHAINS if vectorized else 4)
     names = runs.as_names(names, initial, x.shape[1])
-    if isinstance(initial, Chains) and (proposal := proposal or initial.proposal):
-        warmup = warmup or 0
-    draws = np.empty((len(x), size, x.shape[1]))
+    if proposal is not None and gradient is not None:
+        raise PMCError(
+            "give a proposal or a gradient, not both: with a gradient the proposal is tuned for "
+            "you, and metropolis.hamiltonian(gradient) makes one that you tune yourself"
+        )
+    if isinstance(initial, Chains) and (gradient is None or gradients_in(initial.proposal)):
+        proposal = proposal or initial.proposal
+        warmup = (warmup or 0) if proposal else warmup
+    given = None if gradient is None else Gradient(gradient, vectorized)
+    gradients = [given] if given else gradients_in(proposal)
 
     with share(log_density, workers) as (log_density, mapper):
-        density = checked_density(log_density, vectorized=vectorized, mapper=mapper)
-        runs.require_inside(x, log_q := density(x))
-        transition = partial(_transition, density, rng=rng)
+        density, log_q = _begin(log_density, x, vectorized, mapper, bool(gradients))
+        if proposal is None or gradients:
+            scales = runs.probe(density, x[log_q.argmax()], log_q.max())
+        for each in gradients:
+            require_agreement(each, density, x, scales)
+
+        def advance() -> Array:
+            nonlocal x, log_q
+            assert proposal is not None
+            x, log_q, _, _ = _transition(density, proposal, x, log_q, rng)
+            return x
+
         if proposal is None:
             proposal, x, log_q, warmup = tune(
-                transition, density, x, log_q, warmup, size * thin, rng=rng, progress=progress
+                partial(_transition, rng=rng),
+                density,
+                given,
+                x,
+                log_q,
+                scales,
+                steps=warmup,
+                size=size * thin,
+                rng=rng,
+                progress=progress,
             )
         else:
-            x, log_q, warmup = discard(
-                transition, proposal, x, log_q, warmup, size * thin, progress=progress
-            )
+            warmup = runs.warm_up(advance, warmup, size * thin, progress=progress)
 
-        accepted = 0
+        draws, accepted = np.empty((len(x), size, x.shape[1])), 0
+        is_path = isinstance(proposal, Hamiltonian)
+        divergences = np.empty((len(x), size * thin), dtype=bool) if is_path else None
         with progress_bar("sampling", size, show=progress) as report:
             for i in range(size):
-                for _ in range(thin):
-                    x, log_q, accept = transition(proposal, x, log_q)
+                for t in range(i * thin, (i + 1) * thin):
+                    x, log_q, accept, log_ratio = _transition(density, proposal, x, log_q, rng)
                     accepted += int(np.count_nonzero(accept))
+                    if divergences is not None:
+                        divergences[:, t] = diverged(log_ratio)
                 draws[:, i] = x
                 report(i + 1)
-    return Chains(draws, warmup, proposal, accepted / (len(x) * size * thin), names)
+    return Chains(draws, warmup, proposal, accepted / (len(x) * size * thin), names, divergences)
+
+
+def _begin(
+    log_density: PointFunction, x: Array, vectorized: bool, mapper: Workers | None, paths: bool
+) -> tuple[Density, Array]:
+    """Return the checked density, and its values at the start.
+
+    Divergent `paths` end where arithmetic overflows, so for them NaN is a rejection, not an error.
+    """
+    check = partial(checked_density, log_density, vectorized=vectorized, mapper=mapper)
+    runs.require_inside(x, log_q := check()(x))
+    return nan_as_outside(check(check_values=False)) if paths else check(), log_q

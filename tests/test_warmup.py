@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from pmc_ref import MixingError, diagnostics, metropolis, targets, validate
-from pmc_ref._samplers import student
-from pmc_ref._samplers.bend import find as find_bends
-from pmc_ref._samplers.slide import find as find_slides
+from pmc_ref._samplers.warmup import student
+from pmc_ref._samplers.warmup.bend import find as find_bends
+from pmc_ref._samplers.warmup.slide import find as find_slides
 from tests.laws import chains_agree, mean_agrees, standard_normal
 from tests.tolerance import FALSE_ALARM, covers
 
@@ -218,22 +218,13 @@ def test_a_given_length_is_kept_to(rng, warmup):
     assert mean_agrees(chains.draws[:, -1] ** 2, 1)
 
 
-def test_fitted_mixtures_have_scipys_density_and_law(rng):
-    x = np.r_[rng.normal(size=(300, 2)), rng.normal(8, [1, 3], size=(700, 2))]
-    fit = student.fit(x, np.array([[2, 0], [1, 1]]), student.by_place(x, 2), 1000)
-    parts = [
-        stats.multivariate_t(mean, root @ root.T, fit.df)
-        for mean, root in zip(fit.means, fit.roots, strict=True)
-    ]
-    assert fit.log_density(x) == pytest.approx(np.log(fit.weights @ [t.pdf(x) for t in parts]))
-    margins = [stats.t(fit.df, t.loc[1], np.sqrt(t.shape[1, 1])) for t in parts]
-    y = fit.sample(20_000, rng=rng)[:, 1]
-    assert stats.kstest(y, lambda v: fit.weights @ [m.cdf(v) for m in margins]).pvalue > FALSE_ALARM
-
-
-def test_a_warped_fit_draws_from_its_density(rng):
-    fit = student.fit_warped(rng.gamma(2, size=(1000, 1)), 1000, 10)
-    grid = np.linspace(-5, 100, 200_001)
+@pytest.mark.parametrize("warped", [False, True])
+def test_a_fit_draws_from_its_density(rng, warped):
+    x = 3 * rng.gamma(2, size=(1000, 1))
+    fit = student.fit_warped(x, 1000, 10)
+    if not warped:
+        fit = student.fit(x, np.array([[5.0]]), student.by_place(x, 2), 1000)
+    grid = np.sinh(np.linspace(-15, 15, 200_001))
     cdf = integrate.cumulative_trapezoid(np.exp(fit.log_density(grid[:, None])), grid, initial=0)
     assert cdf[-1] == pytest.approx(1, abs=1e-3)
     y = fit.sample(20_000, rng=rng)[:, 0]

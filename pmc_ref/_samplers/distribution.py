@@ -1,6 +1,6 @@
 """A distribution used as a proposal: a Target, or a frozen SciPy distribution."""
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
@@ -17,11 +17,28 @@ class Distribution(Protocol):
     def log_density(self, x: Array) -> Array: ...
 
 
-def as_distribution(distribution: Any, name: str) -> Distribution:
+@runtime_checkable
+class ScipyDensity(Protocol):
+    """A continuous distribution of `scipy.stats`."""
+
+    def logpdf(self, x: Any, /) -> Any: ...
+
+
+@runtime_checkable
+class ScipyMass(Protocol):
+    """A discrete distribution of `scipy.stats`."""
+
+    def logpmf(self, x: Any, /) -> Any: ...
+
+
+DistributionLike: TypeAlias = Distribution | ScipyDensity | ScipyMass
+
+
+def as_distribution(distribution: DistributionLike, name: str) -> Distribution:
     """Accept a Target or a frozen `scipy.stats` distribution."""
     if isinstance(distribution, Distribution):
         return distribution
-    if not (hasattr(distribution, "logpdf") or hasattr(distribution, "logpmf")):
+    if not isinstance(distribution, ScipyDensity | ScipyMass):
         raise PMCError(
             f"{name} must be a Target or a frozen scipy.stats distribution, such as "
             f"targets.uniform(0, 1) or stats.norm(0, 2), not {type(distribution).__name__}"

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pmc_ref._core.checks import Array, as_array, show
-from pmc_ref._samplers.distribution import Distribution, as_distribution
+from pmc_ref._samplers.distribution import Distribution, DistributionLike, as_distribution
 from pmc_ref.errors import PMCError
 
-Proposal: TypeAlias = Callable[[Array, np.random.Generator], tuple[Any, Any]]
+#: Maps states ``(n, p)`` to proposed points ``(n, p)`` and log Hastings ratios, ``(n,)`` or one.
+Proposal: TypeAlias = Callable[[Array, np.random.Generator], tuple[ArrayLike, ArrayLike]]
 
 _FORM = "a proposal maps (x, rng) to the pair (y, log g(x|y) - log g(y|x))"
 
 
-def random_walk(*, sd: Any = None, cov: Any = None) -> Proposal:
+def random_walk(*, sd: ArrayLike | None = None, cov: ArrayLike | None = None) -> Proposal:
     r"""Propose :math:`y \sim N(x, \Sigma)`, a symmetric step (Metropolis et al., 1953).
 
     Parameters
@@ -30,26 +32,10 @@ def random_walk(*, sd: Any = None, cov: Any = None) -> Proposal:
     >>> random_walk(sd=0.5)
     RandomWalk(sd=0.5)
     """
-    if (sd is None) == (cov is None):
-        raise PMCError("random_walk takes exactly one of sd= (standard deviation) and cov=")
-    if cov is None:
-        return RandomWalk(_as_sd(sd))
-    matrix = as_array(cov, "cov")
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not np.isfinite(matrix).all():
-        raise PMCError(
-            f"cov must be a finite (p, p) matrix, not {show(matrix)}; "
-            "for standard deviations, pass sd="
-        )
-    scale = np.sqrt(np.abs(np.diag(matrix)))
-    if (np.abs(matrix - matrix.T) > 1e-6 * np.outer(scale, scale)).any():
-        raise PMCError("cov is not symmetric; pass the covariance itself, not its Cholesky factor")
-    try:
-        return RandomWalk(np.asarray(np.linalg.cholesky(matrix), dtype=float))
-    except np.linalg.LinAlgError:
-        raise PMCError(f"cov must be positive definite, not {show(matrix)}") from None
+    return RandomWalk(as_root(sd, cov))
 
 
-def log_walk(*, sd: Any) -> Proposal:
+def log_walk(*, sd: ArrayLike) -> Proposal:
     r"""Propose :math:`y = x e^{\sigma z}`, a normal step in :math:`\log x`, for positive `x`.
 
     The Hastings ratio is :math:`\prod_j y_j / x_j` (Hastings, 1970).
@@ -68,7 +54,7 @@ def log_walk(*, sd: Any) -> Proposal:
     return LogWalk(RandomWalk(_as_sd(sd)))
 
 
-def independence(distribution: Any) -> Proposal:
+def independence(distribution: DistributionLike) -> Proposal:
     r"""Propose :math:`y \sim g` wherever the chain is; the Hastings ratio is :math:`g(x) / g(y)`.
 
     It mixes well only if the tails of :math:`g` are at least as heavy as the target's
@@ -89,7 +75,7 @@ def independence(distribution: Any) -> Proposal:
     return Independence(as_distribution(distribution, "distribution"))
 
 
-def mixture(proposals: Sequence[Proposal], weights: Any = None) -> Proposal:
+def mixture(proposals: Sequence[Proposal], weights: ArrayLike | None = None) -> Proposal:
     r"""Let each chain pick one of `proposals` at random, at each step.
 
     The kernel is :math:`\sum_k w_k T_k`. Each :math:`T_k` is reversible, so only the picked
@@ -167,13 +153,10 @@ class RandomWalk(ReadyMade):
 
     def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         n, p = x.shape
-        if self.root.ndim and len(self.root) != p:
-            raise PMCError(f"the proposal has {len(self.root)} coordinates, but the chains {p}")
         z = rng.standard_normal((n, p))
         if self.stretches is not None:
-            picks = np.asarray(rng.random(n) * len(self.stretches), dtype=int)
-            z *= self.stretches.take(picks, axis=0)
-        return x + (z @ self.root.T if self.root.ndim == 2 else z * self.root), np.zeros(n)
+            z *= pick(self.stretches, n, rng)
+        return x + stretch(z, self.root), np.zeros(n)
 
     def __repr__(self) -> str:
         if self.stretches is not None:
@@ -219,7 +202,7 @@ class MixedProposal(ReadyMade):
     weights: Array
 
     def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        picks = pick(self.weights, len(x), rng)
+        picks = self.weights[:-1].cumsum().searchsorted(rng.random(len(x)), side="right")
         y, log_ratio = np.empty(x.shape), np.empty(len(x))
         for k, proposal in enumerate(self.proposals):
             (rows,) = (picks == k).nonzero()
@@ -232,16 +215,44 @@ class MixedProposal(ReadyMade):
         return f"Mixture({', '.join(parts)})"
 
 
-def pick(weights: Array, size: int, rng: np.random.Generator) -> Any:
-    """Draw indices with probabilities `weights`, without the overhead of ``rng.choice``."""
-    return weights[:-1].cumsum().searchsorted(rng.random(size), side="right")
+def pick(options: Array, size: int, rng: np.random.Generator) -> Array:
+    """Draw rows of `options`, without the overhead of ``rng.choice``."""
+    return options.take((rng.random(size) * len(options)).astype(int), axis=0)
 
 
-def _as_sd(sd: Any) -> Array:
+def stretch(z: Array, root: Array) -> Array:
+    """Multiply rows ``(n, p)`` by standard deviations, or by the square root of a covariance."""
+    if root.ndim and len(root) != z.shape[1]:
+        raise PMCError(f"the proposal has {len(root)} coordinates, but the chains {z.shape[1]}")
+    return z @ root.T if root.ndim == 2 else z * root
+
+
+def as_root(sd: ArrayLike | None, cov: ArrayLike | None) -> Array:
+    """Return the standard deviations `sd`, or the Cholesky factor of `cov`."""
+    if (sd is None) == (cov is None):
+        raise PMCError("give exactly one of sd= (standard deviation) and cov=")
+    if sd is not None:
+        return _as_sd(sd)
+    matrix = as_array(cov, "cov")
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not np.isfinite(matrix).all():
+        raise PMCError(
+            f"cov must be a finite (p, p) matrix, not {show(matrix)}; "
+            "for standard deviations, pass sd="
+        )
+    scale = np.sqrt(np.abs(np.diag(matrix)))
+    if (np.abs(matrix - matrix.T) > 1e-6 * np.outer(scale, scale)).any():
+        raise PMCError("cov is not symmetric; pass the covariance itself, not its Cholesky factor")
+    try:
+        return np.asarray(np.linalg.cholesky(matrix), dtype=float)
+    except np.linalg.LinAlgError:
+        raise PMCError(f"cov must be positive definite, not {show(matrix)}") from None
+
+
+def _as_sd(sd: ArrayLike) -> Array:
     values = as_array(sd, "sd").copy()
     if values.ndim > 1 or not values.size or not (values.min() > 0 and values.max() < np.inf):
         raise PMCError(
             f"sd must be a positive number, or one for each coordinate, not {show(values)}; "
-            "for a covariance matrix, use random_walk(cov=...)"
+            "for a covariance matrix, pass cov="
         )
     return values

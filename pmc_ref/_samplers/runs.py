@@ -1,12 +1,14 @@
-"""What the chain samplers share: reading the start, and the default warm-up of a fixed kernel."""
+"""What the chain samplers share: the start, its scales, and the warm-up of a fixed kernel."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from pmc_ref._core.checks import Array, as_array, as_count, show
 from pmc_ref._core.progress import progress_bar
+from pmc_ref._samplers.lenient import Density
 from pmc_ref.chains import Chains
 from pmc_ref.errors import PMCError
 
@@ -14,7 +16,17 @@ from pmc_ref.errors import PMCError
 DEFAULT_CHAINS = 32
 
 
-def as_states(value: Any, name: str) -> Array:
+class Step(NamedTuple):
+    """The outcome of one Metropolis-Hastings step, for each chain."""
+
+    x: Array
+    log_q: Array
+    accept: NDArray[np.bool_]
+    #: The log of the ratio in the accept rule.
+    log_ratio: Array
+
+
+def as_states(value: ArrayLike, name: str) -> Array:
     """Return a copy of finite states ``(n, p)``."""
     x = as_array(value, name)
     if x.ndim != 2 or x.size == 0:
@@ -25,7 +37,9 @@ def as_states(value: Any, name: str) -> Array:
     return x.copy()
 
 
-def as_start(initial: Any, chains: int | None, default: int = DEFAULT_CHAINS) -> Array:
+def as_start(
+    initial: ArrayLike | Chains, chains: int | None, default: int = DEFAULT_CHAINS
+) -> Array:
     """Return ``(chains, p)`` from such an array, one point, or the end of a finished run."""
     count = None if chains is None else as_count(chains, "chains")
     x = initial.draws[:, -1] if isinstance(initial, Chains) else as_array(initial, "initial")
@@ -58,6 +72,24 @@ def require_inside(x: Array, log_q: Array) -> None:
             f"chain {chain} starts at {show(x[chain])}, where the density is zero "
             "(log_density is -inf); start every chain inside the support"
         )
+
+
+def probe(density: Density, point: Array, log_q: float) -> Array:
+    """Find how far each coordinate can move before the log density bends, or falls, by 1."""
+
+    def is_short(moves: Array) -> Any:
+        up, down = density(np.concatenate([point + moves, point - moves])).reshape(2, -1) - log_q
+        return (np.abs(up + down) < 1 + 1e-13 * abs(log_q)) | (np.minimum(abs(up), abs(down)) < 1)
+
+    lengths = np.maximum(1e-10 * np.abs(point), 0.1)
+    grow = is_short(np.diag(lengths))
+    searching = np.arange(len(point))
+    for _ in range(40):
+        lengths[searching] *= np.where(grow[searching], 3, 1 / 3)
+        searching = searching[is_short(np.diag(lengths)[searching]) == grow[searching]]
+        if not len(searching):
+            break
+    return np.asarray(np.where(grow, lengths / 3, lengths))
 
 
 def memory(states: Array) -> float:

@@ -1,0 +1,155 @@
+"""Hamiltonian Monte Carlo, as a Metropolis-Hastings proposal.
+
+Give each state a standard normal momentum r, and follow the flow that keeps the energy
+``-log q(x) + |r|² / 2``. Leapfrog steps keep volume, and retrace their path when r is reversed.
+So the Hastings ratio is the ratio of the momentum's densities at the two ends, and the accept rule
+corrects for whatever energy the steps have gained or lost.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pmc_ref._core.checks import Array, PointFunction, as_array, as_count, show
+from pmc_ref._samplers.gradient import Gradient
+from pmc_ref._samplers.proposals import MixedProposal, Proposal, ReadyMade, as_root, pick, stretch
+from pmc_ref.errors import PMCError
+
+#: A path that gains this much energy has diverged. A stable one gains about 1, and an unstable
+#: one gains energy exponentially, so the exact level matters little. This one is Stan's.
+DIVERGENCE = 1000
+#: Past this gain in energy, the density is not even asked about the end of the path.
+_OVERFLOW = 1e100
+
+
+def leapfrog(
+    gradient: Gradient, x: Array, momentum: Array, size: Array, steps: int, root: Array
+) -> tuple[Array, Array, NDArray[np.bool_]]:
+    """Take `steps` leapfrog steps of each row's `size` ``(n, 1)``, in the units of `root`.
+
+    Return the positions, the momenta, and which paths ended early, for want of a finite gradient.
+    """
+    lost = np.zeros(len(x), dtype=bool)
+    for i in range(steps + 1):
+        if i > 0:
+            x = x + size * stretch(momentum, root)
+        force = gradient(x)
+        if not np.isfinite(force).all():
+            lost |= ~np.isfinite(force).all(axis=1)
+            force, size = (np.where(lost[:, np.newaxis], 0, each) for each in (force, size))
+        # The momentum is half a step ahead of the position, so its first and last steps are halves.
+        momentum = momentum + (size if 0 < i < steps else size / 2) * stretch(force, root.T)
+    return x, momentum, lost
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Hamiltonian(ReadyMade):
+    """The end of a leapfrog path. `root` is as for a random walk: it whitens the target.
+
+    Each path's step size is multiplied by one of `stretches`, picked at random. In warm-up,
+    `step_size` has a row for each chain.
+    """
+
+    gradient: Gradient
+    step_size: float | Array
+    steps: int
+    root: Array
+    stretches: Array
+
+    def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        start = rng.standard_normal(x.shape)
+        size = self.step_size * pick(self.stretches, len(x), rng)[:, np.newaxis]
+        with np.errstate(all="ignore"):  # a divergent path overflows
+            y, end, lost = leapfrog(self.gradient, x, start, size, self.steps, self.root)
+            gain = np.einsum("np,np->n", end + start, end - start) / 2
+        gain = np.fmin(gain, _OVERFLOW)
+        if (lost := lost | (gain == _OVERFLOW)).any():
+            # Either way the path is rejected. Unless it was exploding, it has left the support.
+            y[lost], gain[lost & (gain <= DIVERGENCE)] = x[lost], np.inf
+        return y, -gain
+
+    def __repr__(self) -> str:
+        metric = "dense" if self.root.ndim == 2 else "diagonal"
+        size = np.median(self.step_size)
+        return f"Hamiltonian({self.steps} steps of {size:.3g}, {metric} metric)"
+
+
+def hamiltonian(
+    gradient: PointFunction,
+    *,
+    step_size: float = 0.1,
+    steps: int = 10,
+    sd: ArrayLike | None = None,
+    cov: ArrayLike | None = None,
+    jitter: float = 0.0,
+    vectorized: bool = True,
+) -> Proposal:
+    r"""Propose the end of a leapfrog path, from a fresh momentum :math:`r \sim N(0, I)`.
+
+    With :math:`L L^T = \Sigma`, each step of size :math:`\epsilon` is
+
+    .. math:: r \leftarrow r + \tfrac{\epsilon}{2} L^T \nabla \log q(x), \quad
+              x \leftarrow x + \epsilon L r, \quad
+              r \leftarrow r + \tfrac{\epsilon}{2} L^T \nabla \log q(x).
+
+    The log Hastings ratio is the fall in :math:`|r|^2 / 2` (Neal, 2011, "MCMC using Hamiltonian
+    dynamics", Handbook of Markov Chain Monte Carlo). One step is the Langevin proposal. A path
+    that diverges, ends outside the support, or meets a gradient that is not finite, is rejected.
+    To have all this tuned, pass ``gradient=`` to `sample` instead.
+
+    Parameters
+    ----------
+    gradient : callable
+        :math:`\nabla \log q`, from ``(n, p)`` to ``(n, p)``.
+    step_size : float
+        :math:`\epsilon`.
+    steps : int
+        The leapfrog steps in a path.
+    sd, cov : array_like, optional
+        The metric :math:`\Sigma`, which is the inverse mass matrix: a guess at the target's
+        standard deviations, or at its covariance. By default it is the identity.
+    jitter : float
+        Each path's step size is picked evenly from within this share of `step_size`, from 0 to 1, so that no
+        path keeps coming back to where it began.
+    vectorized : bool
+        If false, `gradient` takes one point ``(p,)``.
+
+    Examples
+    --------
+    >>> from pmc_ref import metropolis
+    >>> proposal = hamiltonian(lambda x: -x, step_size=0.5, steps=3)
+    >>> proposal
+    Hamiltonian(3 steps of 0.5, diagonal metric)
+    >>> rng = np.random.default_rng(0)
+    >>> chains = metropolis.sample(lambda x: -x**2 / 2, [0], 1000, rng=rng, proposal=proposal)
+    >>> print(chains.draws.var().round(1), round(chains.acceptance_rate, 2))
+    1.0 0.98
+    """
+    size, share = as_array(step_size, "step_size"), as_array(jitter, "jitter")
+    if size.ndim or not 0 < size < np.inf:
+        raise PMCError(
+            f"step_size must be one positive number, not {show(size)}; "
+            "give each coordinate's scale with sd="
+        )
+    if share.ndim or not 0 <= share <= 1:
+        raise PMCError(f"jitter must be a number from 0 to 1, not {show(share)}")
+    root = as_root(1.0 if sd is None and cov is None else sd, cov)
+    checked, stretches = Gradient(gradient, vectorized), np.linspace(1 - share, 1 + share, 100)
+    return Hamiltonian(checked, float(size), as_count(steps, "steps"), root, stretches)
+
+
+def gradients_in(proposal: Proposal | None) -> list[Gradient]:
+    """Return the gradients that a proposal follows, alone or as part of a mixture."""
+    if isinstance(proposal, MixedProposal):
+        return [gradient for part in proposal.proposals for gradient in gradients_in(part)]
+    return [proposal.gradient] if isinstance(proposal, Hamiltonian) else []
+
+
+def diverged(log_ratio: Array) -> Any:
+    """Tell which paths diverged, from their log acceptance ratios: minus the energy gained.
+
+    A ratio of zero means that the path left the support, which is no divergence.
+    """
+    return (-np.inf < log_ratio) & (log_ratio < -DIVERGENCE)

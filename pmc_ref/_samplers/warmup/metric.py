@@ -1,0 +1,62 @@
+"""A metric for Hamiltonian paths, from states and the gradients at them.
+
+Under a normal target of covariance S, the gradient is ``-inv(S) (x - mean)``. So the covariances X
+of any states and G of their gradients obey ``S G S = X``, even before the chains have mixed. For
+other targets, the same S brings states and gradients closest to a standard normal's (Seyboldt,
+Carlson and Carpenter, "Preconditioning Hamiltonian Monte Carlo by minimizing Fisher divergence").
+"""
+
+import numpy as np
+
+from pmc_ref._core.checks import Array
+
+#: Where the density is flat, gradients say nothing. No axis is made wider than this many times the
+#: states' own spread.
+_MAX_REACH = 4.0
+#: A dense metric costs more at each step and is noisier, so it must lengthen steps by this factor.
+_DENSE_GAIN = 1.6
+#: Past this dimension, fitting a dense metric would take longer than the paths themselves.
+_MAX_DENSE = 500
+
+
+def fit_metric(states: Array, gradients: Array, old_root: Array) -> tuple[Array, float]:
+    """Fit a root of S to arrays ``(steps, chains, p)``: its diagonal, or a Cholesky factor.
+
+    Return it with the states' standard deviation along their widest axis, in its units. Without
+    enough movement to learn from, the old root stands.
+    """
+    steps, _, p = states.shape
+    moves = (states[1:] != states[:-1]).any(axis=2).sum(axis=0)
+    usable = (moves > 0) & (np.abs(gradients).max(axis=(0, 2)) < 1e150)
+    x, g = (each[:, usable] - each[:, usable].mean(axis=0) for each in (states, gradients))
+    if not x.any(axis=(0, 1)).all():
+        return old_root, 1.0
+    # A chain that is still far out must not outweigh the rest.
+    old_sds = old_root if old_root.ndim == 1 else np.linalg.norm(old_root, axis=1)
+    energies = ((x / old_sds) ** 2 + (g * old_sds) ** 2).sum(axis=(0, 2))
+    weights = np.minimum(2 * np.median(energies) / energies, 1) / (usable.sum() * (steps - 1))
+    x, g = ((each * np.sqrt(weights)[:, np.newaxis]).reshape(-1, p) for each in (x, g))
+
+    x_sds = np.linalg.norm(x, axis=0)
+    products = np.maximum(x_sds * np.linalg.norm(g, axis=0), _MAX_REACH**-2)  # 1 for a normal
+    sds, widest = x_sds / np.sqrt(products), np.sqrt(products.max())
+    if 1 < p <= min(moves.sum() / 2, _MAX_DENSE):
+        root, dense_widest = _dense(x / sds, g * sds)
+        axes = np.linalg.svdvals(root)
+        if axes.max() > _DENSE_GAIN * axes.min():
+            return sds[:, np.newaxis] * root, max(dense_widest, 1.0)
+    return sds, max(float(widest), 1.0)
+
+
+def _dense(x: Array, g: Array) -> tuple[Array, float]:
+    """Solve ``S G S = X`` in the axes in which X is the identity, where S is ``G ** -1/2``."""
+    # QR gives the Cholesky factor of a.T @ a without squaring its condition number.
+    x_root = np.linalg.qr(np.concatenate([x, 1e-12 * np.eye(x.shape[1])]), mode="r").T
+    whitened = g @ x_root
+    variances, axes = np.linalg.eigh(whitened.T @ whitened)
+    variances = np.maximum(variances, _MAX_REACH**-4)
+    root = np.linalg.qr((x_root @ axes * variances**-0.25).T, mode="r").T
+    root *= np.sign(np.diag(root))
+    # Noise inflates the largest eigenvalue, so measure the spread along the root's own axes.
+    spreads = np.linalg.norm(np.linalg.solve(root, x_root), axis=1)
+    return root, float(spreads.max())
