@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array, PointFunction, show
 from pmc_ref._draws import Draws
@@ -16,10 +14,6 @@ from pmc_ref.errors import MixingError, Remedy
 from pmc_ref.results import Estimate
 
 __all__ = ["Chains"]
-
-#: A lone divergence is bad luck. This many in a row mean that the chain is where its steps are too
-#: long to leave, and so, as they are reversible, too long to enter as often as they should.
-_TRAPPED = 3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -38,8 +32,10 @@ class Chains:
         From Metropolis-Hastings, the share of proposals accepted after warm-up.
     names : tuple of str or None
         The coordinates' names, if they have any.
-    divergences : ndarray of bool, shape (chains, steps), or None
-        From a Hamiltonian proposal, whether the path diverged, at each step after warm-up.
+    divergences : int or None
+        From a Hamiltonian proposal, how many paths diverged after warm-up.
+    trapped_at : ndarray, shape (p,), or None
+        A state from which path after path diverged, if there was one.
     """
 
     draws: Array
@@ -47,7 +43,8 @@ class Chains:
     proposal: Any = None
     acceptance_rate: float | None = None
     names: tuple[str, ...] | None = None
-    divergences: NDArray[np.bool_] | None = None
+    divergences: int | None = None
+    trapped_at: Array | None = None
 
     def estimate(self, h: PointFunction | None = None) -> Estimate:
         r"""Estimate :math:`E[h(X)]` by the mean over all draws, with its standard error.
@@ -65,8 +62,7 @@ class Chains:
         MixingError
             If chains are stuck or share random numbers; if a coordinate, its tails or a value of
             `h` has R-hat above 1.05 by more than chance, or under 50 effective draws; or if `h`
-            has tails too heavy for an error bar. Also if a chain's Hamiltonian paths diverged
-            three times in a row, which suggests mass that they cannot reach.
+            has tails too heavy for an error bar. Also if divergences suggest missed mass.
 
         Examples
         --------
@@ -132,17 +128,12 @@ class Chains:
 
     def _why_trapped(self) -> str | None:
         """Say where divergences suggest missed mass, if they do."""
-        if self.divergences is None or self.divergences.shape[1] < _TRAPPED:
+        if self.trapped_at is None:
             return None
-        in_a_row = sliding_window_view(self.divergences, _TRAPPED, axis=1).all(axis=2)
-        if not in_a_row.any():
-            return None
-        chain, step = np.argwhere(in_a_row)[0]
-        point = self.draws[chain, step * self.draws.shape[1] // self.divergences.shape[1]]
         return (
-            f"{self.divergences.sum():,} paths diverged, several in a row in chain {chain} near "
-            f"{show(point)}: the steps are too long for the density there, as in the neck of a "
-            "funnel, so the chains may have missed mass"
+            f"{self.divergences:,} paths diverged, one after another from {show(self.trapped_at)}: "
+            "the steps are too long for the density there, as in the neck of a funnel, so the "
+            "chains may have missed mass"
         )
 
     def __repr__(self) -> str:

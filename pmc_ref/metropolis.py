@@ -14,6 +14,7 @@ Biometrika 57(1).
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -25,7 +26,7 @@ from pmc_ref._core.progress import progress_bar
 from pmc_ref._core.workers import Mapper, Workers, share
 from pmc_ref._samplers import runs
 from pmc_ref._samplers.gradient import Gradient, require_agreement
-from pmc_ref._samplers.hamiltonian import Hamiltonian, diverged, gradients_in, hamiltonian
+from pmc_ref._samplers.hamiltonian import Divergences, Hamiltonian, gradients_in, hamiltonian
 from pmc_ref._samplers.lenient import Density, nan_as_outside
 from pmc_ref._samplers.proposals import (
     Proposal,
@@ -229,18 +230,21 @@ def sample(
             warmup = runs.warm_up(advance, warmup, size * thin, progress=progress)
 
         draws, accepted = np.empty((len(x), size, x.shape[1])), 0
-        is_path = isinstance(proposal, Hamiltonian)
-        divergences = np.empty((len(x), size * thin), dtype=bool) if is_path else None
+        divergences = Divergences(len(x)) if isinstance(proposal, Hamiltonian) else None
         with progress_bar("sampling", size, show=progress) as report:
             for i in range(size):
-                for t in range(i * thin, (i + 1) * thin):
-                    x, log_q, accept, log_ratio = _transition(density, proposal, x, log_q, rng)
-                    accepted += int(np.count_nonzero(accept))
-                    if divergences is not None:
-                        divergences[:, t] = diverged(log_ratio)
+                for _ in range(thin):
+                    outcome = _transition(density, proposal, x, log_q, rng)
+                    x, log_q = outcome.x, outcome.log_q
+                    accepted += int(np.count_nonzero(outcome.accept))
+                    if divergences:
+                        divergences.add(outcome)
                 draws[:, i] = x
                 report(i + 1)
-    return Chains(draws, warmup, proposal, accepted / (len(x) * size * thin), names, divergences)
+    result = Chains(draws, warmup, proposal, accepted / (len(x) * size * thin), names)
+    if divergences:
+        return replace(result, divergences=divergences.count, trapped_at=divergences.trapped_at)
+    return result
 
 
 def _begin(

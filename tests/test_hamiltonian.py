@@ -177,11 +177,11 @@ def test_a_right_gradient_is_not_refused(rng, log_density, gradient):
 def test_divergences_stop_the_estimate_in_neals_funnel(rng):
     funnel = targets.funnel(10)
     proposal = metropolis.hamiltonian(funnel.grad_log_density, step_size=0.3, steps=10)
-    chains = metropolis.sample(funnel.log_density, np.zeros(10), 500, rng=rng, proposal=proposal)
+    chains = metropolis.sample(funnel.log_density, [0] * 10, 2000, rng=rng, proposal=proposal)
     assert (chains.draws[..., 0] < -5).mean() < 0.01  # in truth, 0.048
-    assert chains.divergences.shape == (32, 500)
+    assert chains.trapped_at[0] < -2
     assert "diverged" in chains.summary().problem["x0"]
-    with pytest.raises(MixingError, match=r"diverged.* near \[-.*non-centred"):
+    with pytest.raises(MixingError, match=r"diverged.* from \[-.*non-centred"):
         chains.estimate()
 
 

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from pmc_ref._core.checks import Array, PointFunction, as_array, as_count, show
 from pmc_ref._samplers.gradient import Gradient
 from pmc_ref._samplers.proposals import MixedProposal, Proposal, ReadyMade, as_root, pick, stretch
+from pmc_ref._samplers.runs import Step
 from pmc_ref.errors import PMCError
 
 #: A path that gains this much energy has diverged. A stable one gains about 1, and an unstable
@@ -22,6 +23,9 @@ from pmc_ref.errors import PMCError
 DIVERGENCE = 1000
 #: Past this gain in energy, the density is not even asked about the end of the path.
 _OVERFLOW = 1e100
+#: A lone divergence is bad luck, as when a path grazes an edge. This many from one state mean that
+#: the steps are too long to leave it, and so, being reversible, too long to come near it.
+_TRAPPED = 5
 
 
 def leapfrog(
@@ -111,8 +115,8 @@ def hamiltonian(
         The metric :math:`\Sigma`, which is the inverse mass matrix: a guess at the target's
         standard deviations, or at its covariance. By default it is the identity.
     jitter : float
-        Each path's step size is picked evenly from within this share of `step_size`, from 0 to 1, so that no
-        path keeps coming back to where it began.
+        From 0 to 1. Each path's step size is picked at random, within this share of `step_size`,
+        so that no path keeps coming back to where it began.
     vectorized : bool
         If false, `gradient` takes one point ``(p,)``.
 
@@ -153,3 +157,20 @@ def diverged(log_ratio: Array) -> Any:
     A ratio of zero means that the path left the support, which is no divergence.
     """
     return (-np.inf < log_ratio) & (log_ratio < -DIVERGENCE)
+
+
+class Divergences:
+    """A count of divergent paths, with the last state in which they trapped a chain."""
+
+    def __init__(self, chains: int) -> None:
+        self.count = 0
+        self.trapped_at: Array | None = None
+        self._from_this_state = np.zeros(chains, dtype=int)
+
+    def add(self, step: Step) -> None:
+        self._from_this_state[step.accept] = 0
+        if (new := diverged(step.log_ratio)).any():
+            self.count += int(new.sum())
+            self._from_this_state += new
+            if self._from_this_state.max() >= _TRAPPED:
+                self.trapped_at = step.x[self._from_this_state.argmax()]

@@ -11,10 +11,9 @@ from pmc_ref._samplers.hamiltonian import Hamiltonian, diverged
 from pmc_ref._samplers.warmup.metric import fit_metric
 from pmc_ref._samplers.warmup.settle import Run
 
-#: The acceptance rates to aim for. The first is about the fastest. Each round in which more than
-#: `_FEW_DIVERGENCES` of the paths diverge moves on to the next, which has shorter steps.
+#: The acceptance rates to aim for. The first is about the fastest. Each round in which a path
+#: diverges moves on to the next, which has shorter steps.
 _RATES = (0.8, 0.9, 0.95, 0.98)
-_FEW_DIVERGENCES = 0.002
 #: In a quarter of its period, a normal coordinate forgets both its value and its square.
 _QUARTER_PERIOD = math.pi / 2
 #: Each path's step size is multiplied by one of these. Most are near 1, and only break up periodic
@@ -69,7 +68,7 @@ class PathTuner:
             if exits > divergences or (length >= 128 and not has_mixed and not caution):
                 self._round(run, 4, _RATES[0])
                 return False
-            if divergences > _FEW_DIVERGENCES and caution + 1 < len(_RATES):
+            if divergences and caution + 1 < len(_RATES):
                 caution += 1
             elif steps is None and has_mixed and length >= min(job // 32, 256):
                 break
@@ -79,7 +78,7 @@ class PathTuner:
         return True
 
     def frozen(self) -> Hamiltonian:
-        """Return a typical chain's path, in the whole number of steps that is nearest its length."""
+        """Return a typical chain's path, with its length rounded to whole steps."""
         length = min(self.best_length, self.max_length)
         size = min(float(np.median(self.sizes)), length)
         steps = min(round(length / size + 0.25), _MAX_STEPS)
