@@ -24,11 +24,14 @@ LOG_WEIGHTS = r"\.?log[_. ]?(importance[_. ])?(weights?|wts?)(__)?|log_?w"
 #: These are also common names for parameters.
 DOUBTFUL_WEIGHTS = r"weight|log_?w"
 
-LOG_DENSITY = r"lp|lp__|log[_. ]?(density|prob|probability|post|posterior|joint|target)"
+LOG_DENSITY = r"lp|lp__|(log|ln)[_. ]?(density|prob|probability|post|posterior|joint|target)"
+#: Parts of a log density.
+LOG_TERMS = r"(log|ln)[_. ]?(like|likelihood|prior)|potential_energy"
 #: Stan, PyMC, NumPyro and Turing store the density of the unconstrained parameters.
 WITH_JACOBIAN = r"lp|lp__"
 #: Stan's own columns, and CmdStanPy's. No Stan variable may end so.
 RESERVED = r".*__"
+_GROUPS = r"posterior\w*|prior\w*|sample_stats\w*|log_\w+|warmup_\w+|predictions"
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Producer:
 
 PRODUCERS = (
     Producer(
-        "Cobaya or GetDist",
+        "Cobaya",  # and GetDist, which reads and writes the same columns
         marks=("weight", "minuslogpost"),
         own=r"minuslogprior(__.*)?|chi2(_.*)?",
         minus_log_density="minuslogpost",
@@ -55,10 +58,10 @@ PRODUCERS = (
         "Turing",
         marks=("n_steps|is_accept|hamiltonian_energy|logjoint",),
         own=r"n_steps|is_accept|acceptance_rate|(max_)?hamiltonian_energy(_error)?|tree_depth"
-        r"|numerical_error|(nom_)?step_size|is_adapt|logprior|loglikelihood",
+        r"|numerical_error|(nom_)?step_size|is_adapt",
     ),
     Producer(
-        "BEAST or RevBayes",
+        "BEAST",  # and RevBayes
         marks=("posterior|joint", "prior", "likelihood"),
         own=r"state|sample|posterior|joint|prior|(.*\.)?(tree)?likelihood(\..*)?"
         r"|coalescent(constant|exponential)?(\..*)?|(yule|birthdeath)(model)?(\.t:.*)?|speciation",
@@ -111,9 +114,9 @@ def posterior_label(label: str) -> str | None:
 
     Return the parameter's name, or None for a column of another group. Other labels are kept.
     """
-    match = re.fullmatch(r"\('(\w+)', '(.*?)'(, .*)?\)|\('(\w+\[.*?\])', .*\)", label)
+    match = re.fullmatch(rf"\('({_GROUPS})', '(.*?)'(, .*)?\)|\('(\w+\[.*?\])', .*\)", label)
     if not match:
         return label
-    if match[4] or match[1] == "posterior" or (match[1], match[2]) == ("sample_stats", "lp"):
-        return match[4] or match[2]
-    return None
+    if (match[1], match[2]) == ("sample_stats", "lp"):
+        return "lp__"
+    return match[4] or (match[2] if match[1] == "posterior" else None)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,11 @@ from pmc_ref.errors import PMCError, Remedy
 
 NO_WEIGHTS = Remedy("say that it is a parameter", "weights=False in as_draws or read_draws")
 NAME_WEIGHTS = Remedy("name the weights", "weights= or log_weights= in as_draws or read_draws")
+
+#: Who chose the labels, and so whether a conventional name such as ``weight`` means what it usually
+#: does. In a "table" it does. Among the "variables" of a mapping it may. A "model" names only its
+#: parameters, but for Stan's reserved columns, and "parameters" are nothing else.
+Kind: TypeAlias = Literal["table", "variables", "model", "parameters"]
 
 
 @dataclass(frozen=True)
@@ -51,13 +56,14 @@ class Sheet:
     order: NDArray[np.intp] | None = None
     #: The shape in which the rows came, if it had two axes.
     shape: tuple[int, ...] | None = None
-    #: Who chose the labels. In a "table", conventional names mean what they usually do. The
-    #: "variables" of a mapping may be a model's. Those of a "model" are, but for Stan's own, and
-    #: "parameters" are whatever their names.
-    kind: Literal["table", "variables", "model", "parameters"] = "table"
+    kind: Kind = "table"
+    #: The program that wrote it, if its columns show that.
+    producer: producers.Producer | None = None
     #: What the producer keeps apart from the columns, under the names of `Draws`' fields.
     known: dict[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    #: What to call the rows that are dropped from the start of each chain.
+    first_rows: str = "warm-up rows"
     #: For each column that holds something other than numbers, the first such row.
     text: dict[int, int] = field(default_factory=dict)
     #: Describes the bad cell in a row and column, better than its place among the chains can.
@@ -104,7 +110,7 @@ class _Roles:
                 found = [j for j in found if matches(producers.RESERVED, labels[j])]
             return [j for j in found if labels[j] not in asked]
 
-        producer = producers.recognise(labels) if conventional and sheet.kind != "model" else None
+        producer = sheet.producer if sheet.kind != "model" else None
         self.minus_log_density = find(producer and producer.minus_log_density)
         self.log_density = sorted(find(producers.LOG_DENSITY), key=lambda j: labels[j] != "lp__")
         self.log_density += self.minus_log_density
@@ -112,7 +118,7 @@ class _Roles:
         self.weights = [] if request.weights is False else find(producers.WEIGHTS)
         if sheet.kind == "variables":  # no weight is negative, so such a variable is a parameter
             self.weights = [j for j in self.weights if not (sheet.values[:, j] < 0).any()]
-        own = find(producer and producer.own)
+        own = sorted({*find(producer and producer.own), *find(producers.LOG_TERMS)})
         named = [self.position(x) for x in (request.weights, request.log_weights)]
         named = [j for j in [*named, self.position(request.log_density)] if j is not None]
         if clash := [labels[j] for j in named if sheet.labels and labels[j] in asked]:
@@ -121,10 +127,9 @@ class _Roles:
         others |= set(find(producers.RESERVED))
         self.parameters = [j for j in range(len(labels)) if j not in others]
         self.notes = []
-        if producer and own:
-            self.notes.append(
-                f"{producer.name} columns left out: {brief([labels[j] for j in own], 6)}"
-            )
+        if own := [labels[j] for j in own if j not in named]:
+            whose = producer.name if producer else "the sampler"
+            self.notes.append(f"{whose}'s own columns left out: {brief(own, 6)}")
         if producer and producer.keeps_warmup and not request.warmup:
             self.notes.append("any warm-up is still in, as the file does not mark it")
 
@@ -181,7 +186,7 @@ class _Rows:
                 )
             kept = np.flatnonzero(np.concatenate([np.arange(n) for n in lengths]) >= warmup)
             self.order, lengths = kept if self.order is None else self.order[kept], lengths - warmup
-            self.notes.append(f"warm-up rows left out: {warmup}")
+            self.notes.append(f"{sheet.first_rows} left out: {warmup}")
         self.shape = (len(lengths), int(lengths[0]))
         if np.ptp(lengths):
             self.shape = (1, int(lengths.sum()))

@@ -1,21 +1,20 @@
 """Tables, from a DataFrame or a file alike: which columns place a row, and which hold numbers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array, brief
-from pmc_ref._draws import arrays, producers
+from pmc_ref._draws import arrays, long, producers
 from pmc_ref._draws.draws import as_list
+from pmc_ref._draws.long import Column, Rows
 from pmc_ref._draws.producers import matches, positions
-from pmc_ref._draws.sheet import Request, Sheet
+from pmc_ref._draws.sheet import Kind, Request, Sheet
 from pmc_ref.errors import PMCError, Remedy
 
-Column: TypeAlias = NDArray[Any]
-Rows: TypeAlias = NDArray[np.intp]
+NAME_OTHERS = Remedy("if it is no parameter, name the others", "columns=")
 
 #: A column of any name that rises in equal whole steps over this many rows only counts them.
 _COUNTER_ROWS = 8
@@ -32,6 +31,22 @@ class RawTable:
     explain: Callable[[int, int], PMCError] | None = None
     #: How many of the first columns are levels of an index, and so not parameters.
     levels: int = 0
+    #: Whether the labels are names, and not just the columns' numbers.
+    named: bool = True
+    kind: Kind = "table"
+
+    def bad_cell(self, row: int, j: int) -> PMCError:
+        """Say what stands in a cell that is not a finite number."""
+        if self.explain:
+            return self.explain(row, j)
+        cell = self.columns[j][row]
+        is_float = isinstance(cell, float | np.floating)
+        shown = str(cell).replace("nan", "NaN") if is_float else repr(str(cell)[:40])
+        return PMCError(
+            f"{self.name} has {shown} in column {self.labels[j]!r}, draw {row}; draws must be "
+            "finite real numbers",
+            remedies=[] if is_float else [NAME_OTHERS],
+        )
 
 
 def from_frame(frame: Any, name: str) -> RawTable:
@@ -41,16 +56,35 @@ def from_frame(frame: Any, name: str) -> RawTable:
     levels = [n for n in getattr(getattr(frame, "index", None), "names", ()) if n and n not in keys]
     columns = [frame.index.get_level_values(level) for level in levels] + columns
     labels = [str(label) for label in levels + keys]
-    return RawTable(name, labels, [np.asarray(column) for column in columns], levels=len(levels))
+    named = any(isinstance(key, str | tuple) for key in levels + keys)
+    return RawTable(name, labels, list(map(np.asarray, columns)), levels=len(levels), named=named)
+
+
+def _posterior_only(table: RawTable) -> RawTable:
+    """Keep the parameters of ArviZ's ``to_dataframe``, whose labels also name their group."""
+    labels = [producers.posterior_label(label) for label in table.labels]
+    if labels == table.labels:
+        return table
+    kept = [j for j, label in enumerate(labels) if label is not None]
+    return replace(
+        table,
+        labels=[str(labels[j]) for j in kept],
+        columns=[table.columns[j] for j in kept],
+        explain=lambda row, j: table.bad_cell(row, kept[j]),
+        kind="model",
+    )
 
 
 def from_table(table: RawTable, request: Request) -> Sheet:
     """Lay out a table, by its chain and draw columns where it has them."""
+    table = _posterior_only(table)
     name, columns = table.name, table.columns
     producers.require_draws(table.labels, name)
     if not columns or not len(columns[0]):
         raise PMCError(f"{name} is empty")
-    asked = {str(column) for column in as_list(request.columns)}
+    # A column that the caller named is what the caller said, whatever it looks like.
+    named = [*as_list(request.columns), request.weights, request.log_weights, request.log_density]
+    asked = {label for label in named if isinstance(label, str) and not label.isdecimal()}
 
     def placing(pattern: str) -> list[int]:
         found = [j for j in positions(pattern, table.labels) if table.labels[j] not in asked]
@@ -61,58 +95,57 @@ def from_table(table: RawTable, request: Request) -> Sheet:
     ids = _chain_ids(table, chain[0]) if chain else None
     steps = [columns[j] for j in draw if columns[j].dtype.kind in "fiu"]
     step = max(steps, key=np.ptp, default=None)  # R's .draw, and not its .iteration
-    rest = [j for j in range(len(columns)) if j not in {*chain, *draw, *_row_names(table)}]
     order, repeats = _order(ids, step, len(columns[0]))
+    rest = sorted(set(range(len(columns))) - {*chain, *draw, *_row_names(table)})
 
     # 2. A draw that takes several rows is spread out into columns.
     if repeats.max() > 1:
-        if (long := _widen(table, rest, order, repeats, ids)) is not None:
-            return long
-        if ids is not None:
+        if not np.ptp(repeats) and (
+            wide := _widen(table, rest, order.reshape(len(repeats), -1), ids)
+        ):
+            return wide
+        if ids is not None or (np.ptp(repeats) and placing(producers.ELEMENT)):
             raise _repeated_draws(name)
         order = np.arange(len(order))  # the count starts again, for chains laid end to end
     lengths = [len(order)] if ids is None else np.bincount(ids).tolist()
 
     # 3. Columns that only count or label rows are left out.
-    weights = f"{producers.WEIGHTS}|{producers.LOG_WEIGHTS}"
-    rest = [j for j in rest if j >= table.levels or matches(weights, table.labels[j])]
-    labels = {j: producers.posterior_label(table.labels[j]) for j in rest}
-    rest = [
-        j
-        for j in rest
-        if labels[j] is not None and not matches(producers.DIMENSION, table.labels[j])
-    ]
-    first_chain = order[: lengths[0]]
-    counters = [j for j in rest if len(rest) > 1 and counts_rows(columns[j], first_chain)]
-    counters = [j for j in counters if table.labels[j] not in asked or table.labels[j].isdecimal()]
-    rest = [j for j in rest if j not in counters]
-    if not rest:
+    weights = positions(f"{producers.WEIGHTS}|{producers.LOG_WEIGHTS}", table.labels)
+    spared = {*weights, *(j for j in rest if table.labels[j] in asked)}
+    labelling = {*range(table.levels), *placing(producers.DIMENSION)} - spared
+    rest = [j for j in rest if j not in labelling]
+    counters = [j for j in rest if j not in spared and counts_rows(columns[j], order[: lengths[0]])]
+    counters = counters if len(rest) > 1 else []
+    if not (rest := sorted(set(rest) - set(counters))):
         raise PMCError(f"{name} has no column of draws, only {brief(table.labels)}")
+
     values, text = _numbers([columns[j] for j in rest])
-
-    def explain(row: int, j: int) -> PMCError:
-        return table.explain(row, rest[j]) if table.explain else _bad_cell(table, row, rest[j])
-
-    in_order = (order[1:] > order[:-1]).all()
-    notes = [f"row counters left out: {brief([table.labels[j] for j in counters])}"]
+    note = f"row counters left out: {brief([table.labels[j] for j in counters])}"
     sheet = Sheet(
-        name, values, [str(labels[j]) for j in rest], lengths, None if in_order else order
+        name,
+        values,
+        [table.labels[j] for j in rest] if table.named else None,
+        lengths,
+        None if (order[1:] > order[:-1]).all() else order,
+        kind=table.kind,
+        producer=producers.recognise(table.labels),
+        notes=(note,) if counters else (),
+        text=text,
+        explain=lambda row, j: table.bad_cell(row, rest[j]),
     )
-    sheet = replace(sheet, notes=tuple(notes if counters else ()), text=text, explain=explain)
     return arrays.one_axis(sheet, request.chains) if ids is None else sheet
 
 
-def counts_rows(column: Column, rows: Rows | slice = slice(None)) -> bool:
+def counts_rows(column: Column, rows: Rows | slice = slice(None), *, restarts: bool = True) -> bool:
     """Tell whether a column is whole numbers that rise in equal steps, and may start again."""
     if column.dtype.kind not in "fiu" or _fractional(column):
         return False
     values = column[rows].astype(float)
-    if len(values) < _COUNTER_ROWS or not np.isfinite(values).all() or np.abs(values).max() > 2**53:
+    if len(values) < _COUNTER_ROWS or not (np.abs(values) < 2**53).all() or values[1] <= values[0]:
         return False
-    rises, restarts = np.diff(values) == values[1] - values[0], values[1:] == values[0]
-    return bool(
-        values[1] > values[0] and rises[: _COUNTER_ROWS - 1].all() and (rises | restarts).all()
-    )
+    rises = np.diff(values) == values[1] - values[0]
+    starts_again = restarts & (values[1:] == values[0])
+    return bool(rises[: _COUNTER_ROWS - 1].all() and (rises | starts_again).all())
 
 
 def _fractional(column: Column) -> bool:
@@ -134,21 +167,12 @@ def _row_names(table: RawTable) -> list[int]:
 
 
 def _chain_ids(table: RawTable, j: int) -> Rows | None:
-    """Number the chains from 0: in the order of their numbers, or else as they first appear."""
+    """Number the chains from 0. None if the column only numbers the rows."""
     column = table.columns[j]
     if column.dtype.kind == "f" and (missing := np.isnan(column)).any():
-        row = int(np.argmax(missing))
-        raise table.explain(row, j) if table.explain else _bad_cell(table, row, j)
-    ids = (
-        np.unique(column, return_inverse=True)[1] if column.dtype.kind in "fiu" else _codes(column)
-    )
-    return None if ids.max() + 1 == len(ids) else ids  # then it only numbers the rows
-
-
-def _codes(column: Column) -> Rows:
-    """Number a column's distinct values from 0, as they first appear."""
-    seen: dict[Any, int] = {}
-    return np.array([seen.setdefault(value, len(seen)) for value in column.tolist()], dtype=np.intp)
+        raise table.bad_cell(int(np.argmax(missing)), j)
+    ids = long.codes(column)
+    return None if ids.max() + 1 == len(ids) else ids
 
 
 def _order(ids: Rows | None, step: Column | None, size: int) -> tuple[Rows, Rows]:
@@ -161,71 +185,26 @@ def _order(ids: Rows | None, step: Column | None, size: int) -> tuple[Rows, Rows
     return order, np.diff(np.flatnonzero(np.r_[True, new, True]))
 
 
-def _widen(
-    table: RawTable, rest: list[int], order: Rows, repeats: Rows, ids: Rows | None
-) -> Sheet | None:
-    """Turn a long table, with a row for each element of each draw, into a row for each draw.
-
-    Its index columns, such as ``b_dim_0`` or ``Parameter``, run through the same values in every
-    draw. Each other column becomes one for each element that it differs between. Return None if
-    the table is not like that.
-    """
-    if np.ptp(repeats):
+def _widen(table: RawTable, rest: list[int], rows: Rows, ids: Rows | None) -> Sheet | None:
+    """Lay out a long table, in which draw i takes the rows ``rows[i]``. None if it is not one."""
+    labelling = [j for j in rest if j < table.levels or not _fractional(table.columns[j])]
+    rest = [
+        j for j in rest if j < table.levels or not counts_rows(table.columns[j], restarts=False)
+    ]
+    spread = long.spread({j: table.columns[j] for j in rest}, rows, labelling)
+    if spread is None:
         return None
-    rows = order.reshape(len(repeats), -1)
-    labelling = [j for j in rest if not _fractional(table.columns[j]) or j < table.levels]
-    for j in reversed(labelling):  # if the rows were shuffled, line up each draw's elements
-        codes = _codes(table.columns[j])[rows]
-        if (codes != codes[0]).any() and (np.sort(codes) == np.sort(codes[0])).all():
-            rows = np.take_along_axis(rows, codes.argsort(kind="stable"), axis=1)
-    cells = {j: table.columns[j][rows] for j in rest}
-    constant = [j for j in rest if (cells[j] == cells[j][0]).all()]
-    index: list[int] = []
-    for j in constant:  # a second label for the same axis tells no more elements apart
-        if len(_elements(cells, [*index, j])) > len(_elements(cells, index)):
-            index.append(j)
-    if len(_elements(cells, index)) < rows.shape[1]:
-        return None
-    if ids is None and not all(matches(producers.ELEMENT, table.labels[j]) for j in index):
+    index = [table.labels[j] for j in spread.index]
+    if ids is None and not all(matches(producers.ELEMENT, label) for label in index):
         raise PMCError(
-            f"in {table.name}, each draw has a row for every {table.labels[index[0]]!r}; if those "
-            "are chains, call that column chain, and if not, add a chain column"
+            f"in {table.name}, each draw has a row for every {index[0]!r}; if those are chains, "
+            "call that column chain, and if not, add a chain column"
         )
-    labels, columns = [], []
-    for j in (j for j in rest if j not in constant and j >= table.levels):
-        if counts_rows(table.columns[j]):
-            continue
-        axes = [i for i in index if _depends(cells, j, [other for other in index if other != i])]
-        for element, at in _elements(cells, axes).items():
-            label, suffix = table.labels[j], ",".join(map(str, element))
-            plain = matches(r"\.?value", label) and any(isinstance(e, str) for e in element)
-            labels.append(suffix if plain else f"{label}[{suffix}]" if axes else label)
-            columns.append(cells[j][:, at])
-    if not columns:
-        return None
+    labels = [long.element_name(table.labels[j], element) for j, element in spread.columns]
     lengths = [len(rows)] if ids is None else np.bincount(ids[rows[:, 0]]).tolist()
-    note = f"one row for each {brief([table.labels[j] for j in index])} spread into columns"
-    return Sheet(table.name, _numbers(columns)[0], labels, lengths, notes=(note,))
-
-
-def _elements(cells: dict[int, Column], axes: Sequence[int]) -> dict[tuple[Any, ...], int]:
-    """Return each combination of some index columns' values, and its first place in a draw."""
-    found: dict[tuple[Any, ...], int] = {}
-    for at, key in enumerate(_keys(cells, axes)):
-        found.setdefault(key, at)
-    return found
-
-
-def _keys(cells: dict[int, Column], axes: Sequence[int]) -> list[tuple[Any, ...]]:
-    width = next(iter(cells.values())).shape[1]
-    return list(zip(*(cells[j][0].tolist() for j in axes), strict=True)) or [()] * width
-
-
-def _depends(cells: dict[int, Column], j: int, others: Sequence[int]) -> bool:
-    """Tell whether column `j` differs between elements that agree in the `others` index columns."""
-    first = _elements(cells, others)
-    same = cells[j][:, [first[key] for key in _keys(cells, others)]]
-    return not np.array_equal(cells[j], same, equal_nan=same.dtype.kind == "f")
+    values = _numbers(list(spread.columns.values()))[0]
+    note = f"one row for each {brief(index)} spread into columns"
+    return Sheet(table.name, values, labels, lengths, notes=(note,))
 
 
 def _numbers(columns: list[Column]) -> tuple[Array, dict[int, int]]:
@@ -247,17 +226,6 @@ def _is_number(cell: Any) -> bool:
         return bool(np.isfinite(np.array(cell, dtype=object).astype(float)))
     except (TypeError, ValueError, OverflowError):
         return False
-
-
-def _bad_cell(table: RawTable, row: int, j: int) -> PMCError:
-    cell = table.columns[j][row]
-    is_float = isinstance(cell, float | np.floating)
-    shown = str(cell).replace("nan", "NaN") if is_float else f"{str(cell)[:40]!r}"
-    return PMCError(
-        f"{table.name} has {shown} in column {table.labels[j]!r}, draw {row}; draws must be finite "
-        "real numbers",
-        remedies=[] if is_float else [Remedy("if it is no parameter, name the others", "columns=")],
-    )
 
 
 def _repeated_draws(name: str) -> PMCError:

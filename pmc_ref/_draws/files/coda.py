@@ -8,7 +8,8 @@ import numpy as np
 from pmc_ref._core.checks import brief
 from pmc_ref._draws.draws import Columns, find_columns
 from pmc_ref._draws.files.opening import read_text
-from pmc_ref._draws.tables import Column, RawTable, counts_rows
+from pmc_ref._draws.long import Column
+from pmc_ref._draws.tables import RawTable, counts_rows
 from pmc_ref.errors import PMCError, Remedy
 
 #: The ends of an index's name and of its chains' names, after a stem that they share.

@@ -5,12 +5,18 @@ import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
-from pmc_ref._draws.files.dialect import NAME_DECIMAL, Dialect, with_decimal, with_separator
-from pmc_ref._draws.tables import Column, counts_rows
+from pmc_ref._draws.files.dialect import (
+    NAME_DECIMAL,
+    Dialect,
+    kind_of,
+    with_decimal,
+    with_separator,
+)
+from pmc_ref._draws.long import Column
+from pmc_ref._draws.tables import NAME_OTHERS, counts_rows
 from pmc_ref.errors import PMCError, Remedy
 
 #: A spreadsheet's error value is a bad draw, not a comment.
@@ -51,20 +57,19 @@ class Delimited:
         """The cells, as numbers where a whole column is."""
         import pandas as pd
 
-        dialect = self.dialect
-        width = max(len(dialect.cells(self.first_row)), len(self.header or ()))
-        spaced = dialect.delimiter == " "
+        if "\0" in self.body:  # pandas would end the cell there, and keep its first digits
+            row = next(i for i, (_, line) in enumerate(self.rows) if "\0" in line)
+            raise self.error(row, "a NUL character", *self.dialect.advice("\0"))
+        width = max(len(self.dialect.cells(self.first_row)), len(self.header or ()))
         # Before version 3.1, pandas rounds the last digits unless it is told not to.
         old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
         try:
             frame = pd.read_csv(
                 io.BytesIO(self.body.encode(errors="replace")),
                 header=None,
-                names=range(
-                    max(width, 0 if spaced else self.first_row.count(dialect.delimiter or ",") + 1)
-                ),
-                sep=r"\s+" if spaced else dialect.delimiter,
-                decimal=dialect.decimal,
+                names=range(max(width, len(self.dialect.all_cells(self.first_row)))),
+                sep=r"\s+" if self.dialect.delimiter == " " else self.dialect.delimiter,
+                decimal=self.dialect.decimal,
                 skipinitialspace=True,
                 low_memory=False,
                 **({"float_precision": "round_trip"} if old else {}),
@@ -72,18 +77,12 @@ class Delimited:
         except pd.errors.ParserError:
             raise self._ragged(width) from None
         # Two stray quotation marks would swallow the rows between them.
-        swallowed = (
-            len(frame) != self.body.count("\n") and len(frame) != len(self.rows)
-            if '"' in self.body
-            else False
-        )
-        if swallowed or frame.iloc[:, width:].notna().any(axis=None):
+        quoted = '"' in self.body and len(frame) != self.body.count("\n")
+        if quoted and len(frame) != len(self.rows):
             raise self._ragged(width)
-        columns = [self._as_numpy(column) for _, column in islice(frame.items(), width)]
-        if "\0" in self.body:  # pandas would end the cell there, and keep its first digits
-            row = next(i for i, (_, line) in enumerate(self.rows) if "\0" in line)
-            raise self.error(row, "a NUL character", *dialect.advice("\0"))
-        return columns
+        if frame.shape[1] > width and frame.iloc[:, width:].notna().any(axis=None):
+            raise self._ragged(width)
+        return [self._respelt(column.to_numpy()) for _, column in islice(frame.items(), width)]
 
     def labels(self) -> list[str]:
         """Return a name for each column: its number, where there is no header."""
@@ -110,13 +109,7 @@ class Delimited:
         """Refuse a row that stops early, where missing values are otherwise allowed."""
         last, width = self.columns[-1], len(self.columns)
         for row in np.flatnonzero(last != last):
-            line = self.rows[row][1]
-            count = (
-                len(line.split())
-                if self.dialect.delimiter == " "
-                else line.count(self.dialect.delimiter or ",") + 1
-            )
-            if count < width:
+            if (count := len(self.dialect.all_cells(self.rows[row][1]))) < width:
                 raise self.error(row, f"{count} cells, where the rows above have {width}")
 
     def bad_cell(self, row: int, j: int, label: str | None) -> PMCError:
@@ -129,16 +122,16 @@ class Delimited:
             return self.error(row, "the header comes again; keep each chain in its own file")
         advice = self.dialect.advice(cells[j])
         if not advice and row == 0:
-            advice = [Remedy("if it is no parameter, name the others", "columns=")]
+            advice = [NAME_OTHERS]
         return self.error(row, f"{place} has {_quote(cells[j])}, not a finite number", *advice)
 
     def error(self, row: int, cause: str, *remedies: Remedy) -> PMCError:
         return PMCError(f"{self.name}, line {self.rows[row][0]}: {cause}", remedies=remedies)
 
-    def _as_numpy(self, column: Any) -> Column:
+    def _respelt(self, column: Column) -> Column:
         """Where pandas left numbers as text, spell them as Python does, to find the bad one."""
-        if column.dtype.kind in "fiub" or not re.match(r"\s*[-+−.,]?\d", str(column.iloc[0])):
-            return np.asarray(column)
+        if column.dtype.kind in "fiub" or not re.match(r"\s*[-+−.,]?\d", str(column[0])):
+            return column
         marks = (",.−_", ".,-?") if self.dialect.decimal == "," else ("−_", "-?")
         return np.array(
             [str(cell).translate(str.maketrans(*marks)) for cell in column], dtype=object
@@ -169,12 +162,11 @@ def split(text: str, name: str, dialect: Dialect, *, spaced: bool) -> Delimited:
     body, complete = _without_empty_end(text[lines[start].start() :], dialect)
 
     header = dialect.cells(top[start - 1]) if start else None
-    rows = [dialect.cells(row) for row in top[start:]]
     if header is None:
         above = [comment for number, comment in comments.items() if number < numbers[0]]
-        header = _commented_header(above, len(rows[0]), dialect)
-    if not given.delimiter and dialect.delimiter == ",":
-        dialect = _commas_between_whole_numbers(dialect, header, rows, body, name)
+        header = _commented_header(above, len(dialect.cells(top[0])), dialect)
+    if not given.delimiter and dialect.delimiter == "," and "." not in top[start]:
+        dialect = _commas_between_whole_numbers(dialect, header, top[start:], body, name)
     dialect = with_decimal(dialect, top[start:], body, name)
     open_header = start > 0 and top[start - 1].rstrip(" ").endswith(dialect.delimiter or ",")
     return Delimited(name, dialect, comments, header, body, numbers[start], open_header, complete)
@@ -204,19 +196,18 @@ def _without_empty_end(body: str, dialect: Dialect) -> tuple[str, bool]:
 
 def _first_draw(top: list[str], numbers: list[int], name: str, dialect: Dialect) -> int:
     """Count the lines above the draws: any titles, and then the header."""
-    rows = [dialect.cells(line) for line in top]
-    kinds = [[dialect.kind(cell) for cell in cells] for cells in rows]
-    start = next((i for i, row in enumerate(kinds) if set(row) - {"text"}), None)
-    if start is None:
-        if len(rows) < 2:
+    rows = []
+    for line in top:
+        rows.append(dialect.cells(line))
+        if any(kind_of(cell) != "text" for cell in rows[-1]):
+            break
+    else:
+        if len(top) < 2:
             raise PMCError(f"{name} has no draws")
         seen = f"no number in {_quote(top[1].strip())}"
         raise PMCError(f"{name}, line {numbers[1]}: {seen}", remedies=dialect.advice(top[1]))
-    # Columns may be called 0, 1, 2, ...: such a row is a header if the next looks different.
-    digits = [cell for cell in rows[start] if dialect.kind(cell) != "text"]
-    firsts = (0, 1) if "text" in kinds[start] or '"' in top[start] else (0,)
-    counts = ([str(j + first) for j in range(len(digits))] for first in firsts)
-    if start == 0 and digits in counts and len(rows) > 1 and kinds[0] != kinds[1]:
+    start = len(rows) - 1
+    if start == 0 and len(top) > 1 and _numbers_columns(top[0], top[1], dialect):
         return 1
     for i in range(start - 1):
         if sum(map(bool, rows[i])) > 1 or len(rows[start - 1]) < 2:
@@ -226,6 +217,15 @@ def _first_draw(top: list[str], numbers: list[int], name: str, dialect: Dialect)
                 remedies=dialect.advice(top[start - 1]),
             )
     return start
+
+
+def _numbers_columns(first: str, second: str, dialect: Dialect) -> bool:
+    """Tell a header that calls the columns 0, 1, 2, ...: the row below it looks different."""
+    cells = dialect.cells(first)
+    digits = [cell for cell in cells if kind_of(cell) != "text"]
+    origins = (0, 1) if len(digits) < len(cells) or '"' in first else (0,)
+    counts = any(digits == [str(origin + j) for j in range(len(digits))] for origin in origins)
+    return counts and list(map(kind_of, cells)) != list(map(kind_of, dialect.cells(second)))
 
 
 def _commented_header(comments: list[str], width: int, dialect: Dialect) -> list[str] | None:
@@ -238,19 +238,13 @@ def _commented_header(comments: list[str], width: int, dialect: Dialect) -> list
 
 
 def _commas_between_whole_numbers(
-    dialect: Dialect, header: list[str] | None, rows: list[list[str]], body: str, name: str
+    dialect: Dialect, header: list[str] | None, rows: list[str], body: str, name: str
 ) -> Dialect:
     """Decide whether rows such as ``0,212`` are two cells, or one number with a decimal comma."""
-    if header and len(header) == 1:
-        firsts = [row[0] if row else "" for row in rows]
-        numbered = (
-            all(map(str.isdecimal, firsts))
-            and len(rows) > 1
-            and (np.diff(list(map(int, firsts))) > 0).all()
-        )
-        is_split = all(len(row) <= 2 for row in rows) and dialect.kind(firsts[0]) == "whole"
-        if is_split and not numbered and not body.startswith('"') and "." not in body[:1000]:
-            return replace(dialect, delimiter=";")  # the header says that there is one column
+    if header and len(header) == 1 and all(kind_of(row.strip()) != "text" for row in rows):
+        # The header says that there is one column, unless the first is R's row numbers.
+        if len(rows) == 1 or any(not row.startswith(f"{i},") for i, row in enumerate(rows, 1)):
+            return replace(dialect, delimiter=";")
     elif header is None and "." not in body and re.search(r"^-0,|,0\d", body, re.MULTILINE):
         raise PMCError(
             f"{name} has no header, and its commas could separate cells or be decimal marks",
@@ -260,10 +254,10 @@ def _commas_between_whole_numbers(
 
 
 def _are_row_names(first_row: str, column: Column) -> bool:
-    """Tell R's row names: quoted, or words, or rising whole numbers."""
+    """Tell R's row names: quoted, or words, or distinct whole numbers."""
     if first_row.lstrip().startswith('"') or column.dtype.kind == "O":
         return True
-    return column.dtype.kind == "i" and bool((np.diff(column) > 0).all())
+    return column.dtype.kind == "i" and len(np.unique(column)) == len(column)
 
 
 def _quote(text: str) -> str:

@@ -9,10 +9,16 @@ from pmc_ref._draws.files.opening import NAME_ENCODING
 from pmc_ref.errors import PMCError, Remedy
 
 #: Where a row holds several of these, the first is its separator: a comma may be a decimal mark.
-SEPARATORS = "\t;|, "
+#: Spaces count before commas in the files that usually have them, such as .txt.
+SEPARATORS = {False: "\t;|, ", True: "\t;| ,"}
 NAME_DECIMAL = Remedy("if a comma is the decimal mark, say so", "decimal=','")
 
-_MISSING = re.compile(r"[-+]?(nan|inf|infinity|na|null|none|missing)|#[A-Z/0]{3,}[!?]?", re.I)
+#: A missing value counts as a number here, so that its row is not taken for a header.
+_NUMBER = re.compile(
+    r"(?P<whole>[-+]?\d+)|[-+−]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|true|false"
+    r"|[-+]?(nan|inf|infinity|na|null|none|missing)|#[A-Z/0]{3,}[!?]?",
+    re.IGNORECASE,
+)
 _WITH_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 #: A comma that cannot be between thousands, as in 0,125 or 1,25 or 1234,567.
 _NOT_THOUSANDS = re.compile(r"(?<![\d\[,])(0?,\d|\d{4,},\d|\d+,(\d{1,2}(?!\d)|\d{4}|\d+[eE]))")
@@ -42,21 +48,17 @@ class Dialect:
         """The encoding, with UTF-8's byte-order mark allowed."""
         return "utf-8-sig" if codecs.lookup(self.encoding).name == "utf-8" else self.encoding
 
-    def cells(self, line: str) -> list[str]:
-        """Split a line, leaving out the empty cells at its end."""
+    def all_cells(self, line: str) -> list[str]:
         line = line.strip().replace("\t", " ") if self.delimiter == " " else line
         row = next(csv.reader([line], delimiter=self.delimiter or ",", skipinitialspace=True), [])
-        while row and not row[-1].strip():
-            row.pop()
-        return [cell.strip() for cell in row]
+        return list(map(str.strip, row))
 
-    def kind(self, cell: str) -> str:
-        """Classify a cell as "whole", "number" or "text"."""
-        if re.fullmatch(r"[-+]?\d+", cell):
-            return "whole"
-        number = re.fullmatch(r"[-+−]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", cell)
-        is_word = _MISSING.fullmatch(cell) and cell not in ("na", "Na")
-        return "number" if number or is_word or cell.lower() in ("true", "false") else "text"
+    def cells(self, line: str) -> list[str]:
+        """Split a line, leaving out the empty cells at its end."""
+        row = self.all_cells(line)
+        while row and not row[-1]:
+            row.pop()
+        return row
 
     def advice(self, text: str) -> list[Remedy]:
         """Name the option that would read `text`, if it looks like numbers in another dialect."""
@@ -71,14 +73,22 @@ class Dialect:
         return []
 
 
+def kind_of(cell: str) -> str:
+    """Classify a cell as "whole", "number" or "text"."""
+    if not (match := _NUMBER.fullmatch(cell)) or cell in ("na", "Na"):
+        return "text"
+    return "whole" if match["whole"] else "number"
+
+
 def with_separator(dialect: Dialect, top: list[str], *, spaced: bool) -> Dialect:
     """Find the separator from the `top` lines. A `spaced` file may mix tabs and spaces."""
     if dialect.delimiter:
         return dialect
     # Titles and headers have marks of their own, so the sample is one of the rows below them.
-    sample = re.sub(r",\s+", ",", max(top[len(top) // 2 :], key=len).strip()[:2000])
+    sample = max(top[len(top) // 2 :], key=len).strip()[:1000]
+    sample = re.sub(r" *,\s*", ",", sample)  # spaces around a comma only pad it
     sniffer = csv.Sniffer()
-    sniffer.preferred = [mark for mark in SEPARATORS if mark != dialect.decimal or '"' in sample]
+    sniffer.preferred = [m for m in SEPARATORS[spaced] if m != dialect.decimal or '"' in sample]
     try:
         mark = sniffer.sniff(sample, "".join(sniffer.preferred)).delimiter
     except csv.Error:  # there is one column
@@ -92,7 +102,8 @@ def with_decimal(dialect: Dialect, rows: list[str], body: str, name: str) -> Dia
     """Take a comma inside the numbers of the first `rows` for the decimal mark, if it must be."""
     if dialect.decimal:
         return dialect
-    cells = (cell for row in rows if "," in row for cell in dialect.cells(row))
+    inside = '"' if dialect.delimiter == "," else ","  # what a row with such a number must hold
+    cells = (cell for row in rows if inside in row for cell in dialect.cells(row))
     example = next(filter(_WITH_COMMA.fullmatch, cells), None)
     if example and not _NOT_THOUSANDS.search(body):
         raise PMCError(

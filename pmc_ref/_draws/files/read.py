@@ -164,12 +164,15 @@ def _read_file(path: Path, dialect: Dialect, request: Request) -> Source:
         return Source(finish(_CONTAINERS[suffix](path, request), request), (path,))
     spaced = suffix in (".txt", ".dat", ".out")
     text = delimited.split(read_text(path, dialect.codec), str(path), dialect, spaced=spaced)
-    run, marked = stan.read_comments(text)
-    request = replace(request, warmup=max(request.warmup, marked))
+    run = stan.read_comments(text)
     sheet = from_table(_as_table(path, text, request), request)
-    if run:
-        return Source(finish(replace(sheet, kind="model"), request), (path,), (run,))
-    return Source(finish(sheet, request), (path,))
+    if run is None:
+        return Source(finish(sheet, request), (path,))
+    request = replace(request, warmup=max(request.warmup, run.skipped))
+    first_rows = "first rows, with the variational mean," if run.variational else sheet.first_rows
+    return Source(
+        finish(replace(sheet, kind="model", first_rows=first_rows), request), (path,), (run,)
+    )
 
 
 def _as_table(path: Path, text: delimited.Delimited, request: Request) -> RawTable:
@@ -186,9 +189,8 @@ def _as_table(path: Path, text: delimited.Delimited, request: Request) -> RawTab
         return table
     if not named and (names := getdist.labels(path, columns, request)):
         labels, named = names, True
-    return RawTable(
-        str(path),
-        labels,
-        columns,
-        lambda row, j: text.bad_cell(row, j, labels[j] if named else None),
-    )
+
+    def explain(row: int, j: int) -> PMCError:
+        return text.bad_cell(row, j, labels[j] if named else None)
+
+    return RawTable(str(path), labels, columns, explain, named=named)

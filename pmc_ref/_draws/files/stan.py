@@ -25,6 +25,9 @@ class StanRun:
     chain: str
     #: How many parameters were sampled, if the file shows it. Further columns are derived.
     parameters: int | None
+    #: How many of the first rows are not draws: the warm-up, or else a variational fit's mean.
+    skipped: int
+    variational: bool
 
     def same_posterior(self, other: "StanRun") -> bool:
         if self.data is None or other.data is None:
@@ -32,15 +35,15 @@ class StanRun:
         return (self.model, self.data) == (other.model, other.data)
 
 
-def read_comments(text: Delimited) -> tuple[StanRun | None, int]:
-    """Return the run, if Stan wrote this table, and how many of the first rows are not draws."""
+def read_comments(text: Delimited) -> StanRun | None:
+    """Return the run, if Stan wrote this table."""
     comments, name = text.comments, text.name
     settings: dict[str, str] = {}
     for comment in comments.values():
         if match := _SETTING.fullmatch(comment):
             settings.setdefault(match[1], match[2])  # the first "file" is the data's
     if "stan_version_major" not in settings:
-        return None, 0
+        return None
     if sum("stan_version_major" in comment for comment in comments.values()) > 1:
         raise PMCError(f"{name} is several Stan files joined; put them in a folder instead")
     if not text.complete:
@@ -49,27 +52,30 @@ def read_comments(text: Delimited) -> tuple[StanRun | None, int]:
     metric = next((n for n, comment in comments.items() if "inverse mass matrix" in comment), -2)
     parameters = len(re.findall(r"[^\s,#]+", comments.get(metric + 1, ""))) or None
     model, seed = settings.get("model", ""), settings.get("seed", "")
-    skipped = _rows_before_draws(text, settings)
+    variational = _method(text, settings) == "variational"
+    skipped = 1 if variational else _warmup_rows(text, settings)
     if skipped >= len(text.columns[0]):
         raise PMCError(f"{name} has only warm-up; was Stan stopped early?")
-    return StanRun(model, settings.get("file"), seed, chain, parameters), skipped
+    return StanRun(model, settings.get("file"), seed, chain, parameters, skipped, variational)
 
 
-def _rows_before_draws(text: Delimited, settings: dict[str, str]) -> int:
+def _method(text: Delimited, settings: dict[str, str]) -> str:
     # RStan records no method, so there the algorithm or a comment has to tell.
     algorithm = settings.get("algorithm", "").lower()
     method = settings.get("method", _METHODS.get(algorithm, "sample"))
     if method in ("optimize", "diagnose", "log_prob"):
         raise NotDrawsError(f"{text.name} is from Stan's {method} method, which makes no draws")
     remarks = " ".join(text.comments.values())
-    if method == "variational" or "Stepsize adaptation complete" in remarks:
-        return 1  # the first row is the mean
+    return "variational" if "Stepsize adaptation complete" in remarks else method
+
+
+def _warmup_rows(text: Delimited, settings: dict[str, str]) -> int:
     for line, comment in text.comments.items():
         if "Adaptation terminated" in comment:
             before = text.body.split("\n", max(line - text.first_line, 0))[:-1]
             return sum(bool(row.strip()) for row in before)
     saved = settings.get("save_warmup", "0").lower() in ("1", "true")
-    if not saved or algorithm == "fixed_param":
+    if not saved or settings.get("algorithm", "").lower() == "fixed_param":
         return 0
     try:
         warmup = int(settings.get("num_warmup", settings.get("warmup", "")))
