@@ -106,6 +106,11 @@ def gather_copies(draws: Draws, rng: np.random.Generator, other: Draws | None = 
     j = (ordered[1:] != ordered[:-1]).sum(axis=0).argmax()
     if column_kind(draws.points[:, j], other and other.points[:, j]) != "repeated":
         return draws
+    return gather_by(draws, int(j), rng)
+
+
+def gather_by(draws: Draws, j: int, rng: np.random.Generator) -> Draws:
+    """Gather copies as `gather_copies` does, where equal values in column `j` mark them."""
     rows = []
     for chain, labels in enumerate(draws.values[:, :, j]):
         # Copies move to a random one of their places, so the most frequent do not come first.

@@ -17,5 +17,15 @@ from pmc_ref.plot._chains import autocorrelation, trace
 from pmc_ref.plot._densities import joint, marginal
 from pmc_ref.plot._evidence import evidence
 from pmc_ref.plot._products import factors, regression
+from pmc_ref.plot._ranks import ranks
 
-__all__ = ["autocorrelation", "evidence", "factors", "joint", "marginal", "regression", "trace"]
+__all__ = [
+    "autocorrelation",
+    "evidence",
+    "factors",
+    "joint",
+    "marginal",
+    "ranks",
+    "regression",
+    "trace",
+]

@@ -5,6 +5,7 @@ Each check returns a `Report`. In a test, end the line with ``.assert_passed()``
 """
 
 from pmc_ref.validate._draws import check_draws
+from pmc_ref.validate._fit import FitReport, check_fit
 from pmc_ref.validate._kernel import check_kernel, check_steps
 from pmc_ref.validate._posterior import check_posterior
 from pmc_ref.validate._product import check_product
@@ -12,8 +13,10 @@ from pmc_ref.validate._report import Evidence, Report
 
 __all__ = [
     "Evidence",
+    "FitReport",
     "Report",
     "check_draws",
+    "check_fit",
     "check_kernel",
     "check_posterior",
     "check_product",
