@@ -9,15 +9,14 @@ References
 Levin and Peres (2017), "Markov Chains and Mixing Times", second edition, chapters 1 and 3.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from pmc_ref._core.checks import Array, as_array, show
-from pmc_ref._samplers.proposals import Proposal
-from pmc_ref._samplers.updates import as_block
+from pmc_ref._core.checks import Array, as_array, as_block, show
 from pmc_ref.errors import PMCError
 
 __all__ = [
@@ -33,7 +32,7 @@ __all__ = [
 MAX_STATES = 2048
 
 
-def acceptance_matrix(weights: Any, proposal_matrix: Any) -> Array:
+def acceptance_matrix(weights: ArrayLike, proposal_matrix: ArrayLike) -> Array:
     r"""Return :math:`A_{ij} = \min(1, q_j G_{ji} / (q_i G_{ij}))` (Hastings, 1970).
 
     A move to a state of zero weight has :math:`A_{ij} = 0`. Any other move with a zero
@@ -63,7 +62,7 @@ def acceptance_matrix(weights: Any, proposal_matrix: Any) -> Array:
     )
 
 
-def metropolis_matrix(weights: Any, proposal_matrix: Any) -> Array:
+def metropolis_matrix(weights: ArrayLike, proposal_matrix: ArrayLike) -> Array:
     r"""Return the Metropolis-Hastings kernel, :math:`T_{ij} = G_{ij} A_{ij}` for :math:`j \ne i`.
 
     :math:`A` is the `acceptance_matrix`, and rejected moves go on the diagonal (Hastings, 1970).
@@ -91,7 +90,7 @@ def metropolis_matrix(weights: Any, proposal_matrix: Any) -> Array:
 
 
 def gibbs_matrix(
-    weights: Any,
+    weights: ArrayLike,
     blocks: Sequence[Any] | None = None,
     *,
     scan: Literal["systematic", "random"] = "systematic",
@@ -141,7 +140,7 @@ def gibbs_matrix(
     return np.asarray(np.mean(kernels, axis=0) if scan == "random" else reduce(np.matmul, kernels))
 
 
-def stationary(kernel: Any) -> Array:
+def stationary(kernel: ArrayLike) -> Array:
     r"""Return the distribution :math:`q` with :math:`q T = q`, if there is only one.
 
     States are eliminated one by one without any subtraction, so tiny probabilities keep their
@@ -187,7 +186,7 @@ def stationary(kernel: Any) -> Array:
     return result
 
 
-def balance_residual(kernel: Any, weights: Any) -> Array:
+def balance_residual(kernel: ArrayLike, weights: ArrayLike) -> Array:
     r"""Return the net flows :math:`q_i T_{ij} - q_j T_{ji}`, with :math:`q` normalised.
 
     Detailed balance means that all are zero. Stationarity only needs each row to sum to zero
@@ -215,7 +214,9 @@ def balance_residual(kernel: Any, weights: Any) -> Array:
     return np.asarray(flow - flow.T)
 
 
-def proposal(proposal_matrix: Any) -> Proposal:
+def proposal(
+    proposal_matrix: ArrayLike,
+) -> Callable[[Array, np.random.Generator], tuple[Array, Array]]:
     r"""Turn a matrix :math:`G` into a proposal for `pmc_ref.metropolis`, on states 0, 1, ...
 
     From :math:`i` it draws :math:`j` with probability :math:`G_{ij}`, and its Hastings ratio is
@@ -245,7 +246,7 @@ def proposal(proposal_matrix: Any) -> Proposal:
     return propose
 
 
-def _as_target(weights: Any) -> Array:
+def _as_target(weights: ArrayLike) -> Array:
     q = np.atleast_1d(as_array(weights, "weights"))
     if not 0 < q.size <= MAX_STATES:
         raise PMCError(f"weights has {q.size:,} states; it must have from 1 to {MAX_STATES:,}")
@@ -254,7 +255,7 @@ def _as_target(weights: Any) -> Array:
     return np.asarray(q / q.sum())
 
 
-def _as_kernel(matrix: Any, name: str, states: int | None = None) -> Array:
+def _as_kernel(matrix: ArrayLike, name: str, states: int | None = None) -> Array:
     t = np.atleast_1d(as_array(matrix, name))
     n = states or len(t)
     if t.shape != (n, n) or not 0 < n <= MAX_STATES:

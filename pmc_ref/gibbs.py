@@ -11,14 +11,19 @@ of images", IEEE Transactions on Pattern Analysis and Machine Intelligence 6(6).
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from pmc_ref._core.checks import Array, as_array, as_count, check_rng, show
+from pmc_ref import metropolis
+from pmc_ref._core.checks import Array, PointFunction, as_array, as_block, as_count, check_rng, show
 from pmc_ref._core.progress import progress_bar
 from pmc_ref._samplers import runs
-from pmc_ref._samplers.updates import Draw, Update, as_block, by_metropolis, by_rejection, by_slice
+from pmc_ref._samplers.by_rejection import RejectionDraw, by_rejection
+from pmc_ref._samplers.by_slice import by_slice
+from pmc_ref._samplers.proposals import Proposal, propose
+from pmc_ref._samplers.updates import Block, Draw, Update, overwrite
 from pmc_ref.chains import Chains
 from pmc_ref.errors import PMCError
 
@@ -43,7 +48,7 @@ def _sweep(
 
 
 def step(
-    updates: Iterable[Update], x: Any, *, rng: np.random.Generator, scan: Scan = "systematic"
+    updates: Iterable[Update], x: ArrayLike, *, rng: np.random.Generator, scan: Scan = "systematic"
 ) -> Array:
     r"""Take one Gibbs step from each row of `x`, independently.
 
@@ -79,7 +84,7 @@ def step(
 
 def sample(
     updates: Iterable[Update],
-    initial: Any,
+    initial: ArrayLike | Chains,
     size: int,
     *,
     rng: np.random.Generator,
@@ -144,8 +149,8 @@ def sample(
     if isinstance(initial, Chains):
         warmup = warmup or 0
     for _, draw in pairs:
-        if hasattr(draw, "check_start"):
-            draw.check_start(x)
+        if isinstance(draw, RejectionDraw):
+            draw.check_envelope(x)
     draws = np.empty((len(x), size, x.shape[1]))
 
     steps = size * thin
@@ -157,6 +162,51 @@ def sample(
             draws[:, i] = x
             report(i + 1)
     return Chains(draws, warmup, names=names)
+
+
+def by_metropolis(
+    log_density: PointFunction, block: Block, proposal: Proposal, *, vectorized: bool = True
+) -> Update:
+    r"""Update `block` by one Metropolis-Hastings step on :math:`q(x_b \mid x_{-b})`.
+
+    The density of the current state is computed afresh each time, because the other blocks have
+    moved since the last visit (Tierney, 1994, Annals of Statistics 22(4), section 2.4).
+
+    Parameters
+    ----------
+    log_density : callable
+        The joint log density, or the block's conditional, as a function of whole points.
+    block : int or sequence of int
+        The coordinates to update.
+    proposal : callable
+        A Metropolis-Hastings proposal, which sees the block's coordinates alone.
+    vectorized : bool
+        If false, `log_density` takes one point ``(p,)``.
+
+    Returns
+    -------
+    (block, draw)
+
+    Examples
+    --------
+    >>> from pmc_ref import gibbs
+    >>> walk = metropolis.random_walk(sd=3)
+    >>> update = by_metropolis(lambda x: -np.abs(x[:, 0] - 5), 0, walk)
+    >>> print(gibbs.sample([update], [0], 300, rng=np.random.default_rng(0)).draws.mean().round())
+    5.0
+    """
+
+    def draw(x: Array, rng: np.random.Generator) -> Array:
+        columns = as_block(block, x.shape[1])
+
+        def move_block(x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+            y, log_hastings = propose(proposal, x[:, columns], rng)
+            return overwrite(x, columns, y), log_hastings
+
+        moved = metropolis.step(log_density, move_block, x, rng=rng, vectorized=vectorized)
+        return moved[:, columns]
+
+    return block, draw
 
 
 def _as_updates(updates: Iterable[Update], scan: Scan, p: int) -> list[tuple[list[int], Draw]]:

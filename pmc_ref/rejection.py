@@ -11,7 +11,6 @@ Devroye (1986), "Non-Uniform Random Variate Generation", section II.3.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -22,10 +21,12 @@ from pmc_ref._core.workers import Mapper, share
 from pmc_ref._draws import Draws
 from pmc_ref._samplers import envelope
 from pmc_ref._samplers.distribution import as_distribution
+from pmc_ref._samplers.lenient import Density
 from pmc_ref._samplers.runs import as_names
 from pmc_ref._stats.average import average
 from pmc_ref.errors import PMCError
 from pmc_ref.results import Estimate
+from pmc_ref.targets import Target, TargetLike
 
 __all__ = ["Sample", "sample"]
 
@@ -35,9 +36,23 @@ _BATCH = 2**16
 _MARGIN = 1e-4
 
 
+def _trial(
+    density: Density, g: Target, log_bound: float, size: int, rng: np.random.Generator
+) -> tuple[Array, Array, float]:
+    """Try `size` points. Return those that are kept, and the point and log of the highest q / g."""
+    # 1. Propose.
+    x = g.sample(size, rng=rng)
+    log_ratio = density(x) - g.log_density(x)
+    # 2. Keep a point if u C < q / g. For a uniform u, -log u is exponential.
+    keep = log_bound - rng.standard_exponential(size) < log_ratio
+    # 3. The kept points follow q only if no ratio is above C, so report the highest.
+    top = log_ratio.argmax()
+    return x.compress(keep, axis=0), x[top], log_ratio[top]
+
+
 def sample(
     log_density: PointFunction,
-    proposal: Any,
+    proposal: TargetLike,
     size: int,
     *,
     rng: np.random.Generator,
@@ -110,35 +125,32 @@ def sample(
         # How long the search takes must not change the draws, so it has its own generator.
         own_rng = np.random.default_rng(rng.integers(2**63))
         search = envelope.Search(raw, g, own_rng, vectorized=vectorized)
-        p = search.pilot.shape[1]
-        names = as_names(names, None, p)
-
-        def bound_above(point: Array, log_ratio: float) -> float:
-            if given is None:
-                return log_ratio + _MARGIN
-            if log_ratio > given + envelope.SLACK:
-                raise envelope.too_low(point, log_ratio, given)
-            return given
-
-        peak, highest = search.maximum()
-        log_c = bound_above(peak, highest)
+        names = as_names(names, None, g.dim)
+        peak, log_ratio = search.maximum()
+        log_c = _bound_above(peak, log_ratio, given)
         search.require_cover(size)
-        draws, kept, proposed = np.empty((size, p)), 0, 0
+
+        draws, kept, proposed = np.empty((size, g.dim)), 0, 0
         while kept < size:
-            # 1. Propose a batch.
-            x = g.sample(_batch_size(kept, proposed, size, limit, peak), rng=rng)
-            log_ratio = density(x) - g.log_density(x)
-            # 2. Check the envelope. Draws made under one that was too low are not from q.
-            if log_ratio[top := log_ratio.argmax()] > log_c + envelope.SLACK:
-                peak, highest = search.maximum(x[top])
-                log_c, kept, proposed = bound_above(peak, max(highest, log_ratio[top])), 0, 0
+            batch = _batch_size(kept, proposed, size, limit, peak)
+            accepted, highest, log_ratio = _trial(density, g, log_c, batch, rng)
+            if log_ratio > log_c + envelope.SLACK:  # the search missed a peak, so start afresh
+                peak, log_peak = search.maximum(highest)
+                log_c, kept, proposed = _bound_above(peak, max(log_peak, log_ratio), given), 0, 0
                 continue
-            # 3. Keep a point if u C < q / g. For a uniform u, -log u is exponential.
-            accepted = x.compress(log_c < log_ratio + rng.standard_exponential(len(x)), axis=0)
             draws[kept : kept + len(accepted)] = accepted[: size - kept]
-            kept, proposed = kept + len(accepted), proposed + len(x)
+            kept, proposed = kept + len(accepted), proposed + batch
             report(min(kept, size))
     return Sample(draws, kept / proposed, log_c, proposed, names)
+
+
+def _bound_above(peak: Array, log_ratio: float, given: float | None) -> float:
+    """Return a log bound above this peak's log ratio: the `given` one, if there is one."""
+    if given is None:
+        return log_ratio + _MARGIN
+    if log_ratio > given + envelope.SLACK:
+        raise envelope.too_low(peak, log_ratio, given)
+    return given
 
 
 def _batch_size(kept: int, proposed: int, size: int, limit: int, peak: Array) -> int:

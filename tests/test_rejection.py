@@ -196,7 +196,7 @@ def test_a_proposal_that_misses_the_support_gives_up(rng, size, log_bound):
             r"nan at the point .* -inf",
         ),
         ({"log_density": lambda x: x[0] ** 2}, "vectorized=False"),
-        ({"proposal": lambda x, rng: x}, "Target or a frozen"),
+        ({"proposal": lambda x, rng: x}, "proposal: .*Target, or a frozen"),
         ({"size": 0}, "size must be"),
         ({"log_bound": np.inf}, "log_bound must be"),
         ({"max_proposals": 10}, "max_proposals=10"),

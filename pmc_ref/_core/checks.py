@@ -47,6 +47,16 @@ def as_array(value: Any, name: str) -> Array:
         raise PMCError(f"{name} must be a rectangular array of real numbers: {error}") from None
 
 
+def as_block(block: Any, p: int) -> list[int]:
+    """Return an index, indices or a slice as a list of distinct coordinates."""
+    indices = np.arange(p)[block] if isinstance(block, slice) else np.atleast_1d(block)
+    if indices.ndim == 1 and indices.dtype.kind in "iu":
+        columns = [j % p for j in indices.tolist() if -p <= j < p]
+        if len(set(columns)) == len(indices) > 0:
+            return columns
+    raise PMCError(f"a block must be an index below {p}, or a list of distinct ones, not {block!r}")
+
+
 def show(point: Any) -> str:
     """Format a point for a message, on one line."""
     return np.array2string(

@@ -1,24 +1,24 @@
 """Checking a rejection envelope: the search for the largest ratio of target to proposal."""
 
-from collections.abc import Callable
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from pmc_ref._core.checks import Array, as_array, show
-from pmc_ref._samplers.distribution import Distribution
+from pmc_ref._samplers.lenient import Density, errors_as_nan
+from pmc_ref._samplers.maximize import maximize
 from pmc_ref.errors import EnvelopeError, PMCError
+from pmc_ref.targets import Target
 
 #: A log ratio may pass its bound by this much, which is rounding.
 SLACK = 1e-6
 
-_TRIALS = 18
-#: The radii between which scouts are sent, in units of the proposal's spread.
+#: The search starts once between each pair of these radii, in units of the proposal's spread.
 _SHELLS = (1, 2, 4, 8, 16, 64, 1e3, 1e6)
 
 
-def as_log_bound(log_bound: Any) -> float:
+def as_log_bound(log_bound: ArrayLike) -> float:
     """Return `log_bound` as a finite float."""
     value = as_array(log_bound, "log_bound")
     if value.size != 1 or not np.isfinite(value).all():
@@ -39,21 +39,16 @@ def too_low(point: Array, log_ratio: float, log_bound: float) -> EnvelopeError:
 
 
 class Search:
-    """A search that starts from draws of the proposal, and from scouts at its edges and tails.
+    """A search that starts from draws of the proposal, and from points at its edges and far out.
 
-    It visits points that the sampler never would. There `density` may return NaN or overflow,
-    which counts as outside the support.
+    It visits points that the sampler never would. There `density` may return NaN or raise, which
+    counts as outside the support.
     """
 
     def __init__(
-        self,
-        density: Callable[[Array], Array],
-        proposal: Distribution,
-        rng: np.random.Generator,
-        *,
-        vectorized: bool,
+        self, density: Density, proposal: Target, rng: np.random.Generator, *, vectorized: bool
     ) -> None:
-        self.density, self.proposal, self.rng = density, proposal, rng
+        self.density, self.proposal, self.rng = errors_as_nan(density), proposal, rng
         self.groups = [proposal.sample(2048 if vectorized else 256, rng=rng) for _ in range(8)]
         self.pilot = np.concatenate(self.groups)[:2048]
         low, self.centre, high = np.sort(self.pilot, axis=0)[[204, 1024, 1843]]
@@ -68,67 +63,38 @@ class Search:
         """Climb from many places, or from `start`. Return the top and its log ratio."""
         if start is None:
             # The best of each group, rather than of them all, covers more peaks.
-            scouts = [self._scouts(*radii) for radii in pairwise(_SHELLS)]
-            groups = [*self.groups, *scouts, self._edges()]
-            x = np.array([group[self._log_ratio(group).argmax()] for group in groups])
+            shells = [self._far_out(*radii) for radii in pairwise(_SHELLS)]
+            groups = [*self.groups, *shells, self._at_edges()]
+            starts = np.array([group[self._log_ratio(group).argmax()] for group in groups])
         else:
-            x = np.tile(start, (4, 1))
-        heights, p = self._log_ratio(x), x.shape[1]
-        if heights.max() == -np.inf:
-            return x[0], -np.inf
-        x, heights = x[heights > -np.inf], heights[heights > -np.inf]
-        reach = 0.1 * np.maximum(np.abs((x - self.centre) / self.scale).max(axis=1), 1)
-        trail, effort, last_gain = x.copy(), min(p, 50), 0
-        for turn in range(40 + 40 * effort):
-            if turn == 10 + 5 * effort:  # only the leaders go on to the very top
-                x, heights, reach, trail = (
-                    each[heights.argsort()[-3:]] for each in (x, heights, reach, trail)
-                )
-            trials, lengths = self._trials(x, reach, x - trail)
-            values = self._log_ratio(trials.reshape(-1, p)).reshape(len(x), _TRIALS)
-            best = np.arange(len(x)), values.argmax(axis=1)
-            higher = values[best] > heights
-            if (values[best] > heights + SLACK / 10).any():
-                last_gain = turn
-            trail[higher] += (x - trail)[higher] / (2 + p)
-            x[higher], heights[higher] = trials[best][higher], values[best][higher]
-            reach = np.minimum(np.where(higher, lengths[best], reach / 4), 1e12)
-            if heights.max() == np.inf or turn > last_gain + 8 + 2 * effort:
-                break
-        top = heights.argmax()
-        self._require_bounded(x[top], heights[top])
-        return x[top], float(heights[top])
+            starts = start[np.newaxis]
+        top, height = maximize(
+            self._log_ratio, starts, self.centre, self.scale, self.proposal.support, self.lattice
+        )
+        if height > -np.inf:
+            self._require_bounded(top, height)
+        return top, height
 
-    def _scouts(self, inner: float, outer: float) -> Array:
+    def _far_out(self, inner: float, outer: float) -> Array:
         """Push draws out to between two radii. Half of them move along one axis only."""
         x = self.pilot[: len(self.groups[0]) // 4]
         offsets = (x - self.centre) / self.scale
-        offsets[::2] *= self._axes(offsets[::2].shape)
+        offsets[::2] *= self._one_axis(offsets[::2])
         offsets /= np.abs(offsets).max(axis=1, keepdims=True) + 1e-300
         radii = inner * (outer / inner) ** self.rng.random((len(x), 1))
         return self._snap(np.where(offsets == 0, x, self.centre + radii * offsets * self.scale))
 
-    def _edges(self) -> Array:
+    def _at_edges(self) -> Array:
         """Move one coordinate of some draws very close to an end of the proposal's support."""
-        x = self.pilot[:256]
-        low, high = getattr(self.proposal, "support", (-np.inf, np.inf))
+        x, (low, high) = self.pilot[:256], self.proposal.support
         gaps = self.scale * 10 ** self.rng.uniform(-16, -3, (len(x), 1))
         ends = np.where(self.rng.random((len(x), 1)) < 0.5, low + gaps, high - gaps)
-        return self._snap(np.where(self._axes(x.shape) & np.isfinite(ends), ends, x))
+        return self._snap(np.where(self._one_axis(x) & np.isfinite(ends), ends, x))
 
-    def _trials(self, x: Array, reach: Array, travel: Array) -> tuple[Array, Array]:
-        """Return points to try from each of `x`, and the lengths of their random steps."""
-        lengths = reach[:, np.newaxis] * 10 ** self.rng.uniform(-1, 1, (len(x), _TRIALS))
-        moves = self.rng.standard_normal((len(x), _TRIALS, x.shape[1]))
-        moves *= lengths[..., np.newaxis] * self.scale
-        # A third move one coordinate, to slide along an edge. A third press on, to follow a ridge.
-        moves[:, ::3] *= self._axes(moves[:, ::3].shape)
-        moves[:, 1::3] += travel[:, np.newaxis] * 10 ** self.rng.uniform(-2, 0.5, (_TRIALS // 3, 1))
-        return self._snap(x[:, np.newaxis] + moves), lengths
-
-    def _axes(self, shape: tuple[int, ...]) -> Any:
+    def _one_axis(self, x: Array) -> NDArray[np.bool_]:
         """Return a mask that picks one coordinate of each point."""
-        return (self.rng.random((*shape[:-1], 1)) * shape[-1]).astype(int) == np.arange(shape[-1])
+        n, p = x.shape
+        return np.asarray(self.rng.integers(p, size=(n, 1)) == np.arange(p))
 
     def require_cover(self, size: int) -> None:
         """Refuse a proposal that misses a part of the target which `size` draws would show."""
@@ -194,10 +160,7 @@ class Search:
         return ratios
 
     def _log_q(self, x: Array) -> Array:
-        try:
-            return np.asarray(np.fmax(self.density(x), -np.inf))
-        except (ArithmeticError, ValueError):  # as from math.exp, or a table's range
-            return np.full(len(x), -np.inf)
+        return np.asarray(np.fmax(self.density(x), -np.inf))
 
     def _snap(self, x: Array) -> Array:
         return np.where(self.lattice, np.round(x), x) if self.lattice.any() else x

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pmc_ref._core.checks import Array, as_array, show
-from pmc_ref._samplers.distribution import Distribution, DistributionLike, as_distribution
+from pmc_ref._samplers.distribution import Distribution, as_distribution
 from pmc_ref.errors import PMCError
+from pmc_ref.targets import TargetLike
 
 #: Maps states ``(n, p)`` to proposed points ``(n, p)`` and log Hastings ratios, ``(n,)`` or one.
 Proposal: TypeAlias = Callable[[Array, np.random.Generator], tuple[ArrayLike, ArrayLike]]
@@ -54,7 +55,7 @@ def log_walk(*, sd: ArrayLike) -> Proposal:
     return LogWalk(RandomWalk(_as_sd(sd)))
 
 
-def independence(distribution: DistributionLike) -> Proposal:
+def independence(distribution: TargetLike) -> Proposal:
     r"""Propose :math:`y \sim g` wherever the chain is; the Hastings ratio is :math:`g(x) / g(y)`.
 
     It mixes well only if the tails of :math:`g` are at least as heavy as the target's

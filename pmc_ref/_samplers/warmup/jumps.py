@@ -15,7 +15,7 @@ from pmc_ref._samplers import runs
 from pmc_ref._samplers.proposals import Independence, Proposal, RandomWalk, mixture
 from pmc_ref._samplers.warmup import bend, slide, student
 from pmc_ref._samplers.warmup.settle import Run, holds_mass
-from pmc_ref._samplers.warmup.student import Fit
+from pmc_ref._samplers.warmup.student import StudentFit
 from pmc_ref._samplers.warmup.walks import WALK_RATE, WalkTuner
 
 
@@ -93,7 +93,7 @@ def _axis_walk(root: Array) -> RandomWalk:
 
 def _choose(
     run: Run, records: Array, anchors: Array, local: Array, root: Array, effective: float
-) -> tuple[Fit, Array, float]:
+) -> tuple[StudentFit, Array, float]:
     """Try ever richer fits, and keep the one whose jumps leave a chain waiting the least.
 
     Return it, with a root of one component's covariance and the jumps' acceptance rate. `root`
@@ -112,7 +112,7 @@ def _choose(
     extreme = at(special.ndtr(1.8 * special.ndtri(levels)))
     single = student.fit(even[:, :-1], root, np.zeros(len(even), dtype=int), effective)
 
-    def fits(count: int) -> Iterator[Fit | None]:
+    def fits(count: int) -> Iterator[StudentFit | None]:
         if count == 1:
             yield student.fit_warped(even[:, :-1], effective, 2 * single.mixture.df)
             return
@@ -123,7 +123,7 @@ def _choose(
             bands = (count * levels).astype(int)
             yield student.fit(extreme[:, :-1], root, bands, effective)
 
-    best: Fit = single
+    best: StudentFit = single
     parameters = p * (p + 3) / 2
     wait, best_rate = _try_out(run, single, even)
     best_cost, best_count = wait + parameters / effective, 1
@@ -141,7 +141,7 @@ def _choose(
     return best, root @ np.linalg.cholesky(shape), best_rate
 
 
-def _try_out(run: Run, model: Fit, records: Array) -> tuple[float, float]:
+def _try_out(run: Run, model: StudentFit, records: Array) -> tuple[float, float]:
     """Return the log of the mean wait for an accepted jump from `records`, and the rate."""
     y = model.sample(256, rng=run.rng)
     there = np.sort(run.density(y) - model.log_density(y))

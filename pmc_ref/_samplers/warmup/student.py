@@ -56,7 +56,7 @@ class NormalScores:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit:
+class StudentFit:
     """A mixture of t distributions, in coordinates where the states have about unit scale."""
 
     mixture: Mixture
@@ -71,10 +71,10 @@ class Fit:
 
     def __repr__(self) -> str:
         warped = ", warped" if isinstance(self.warp, NormalScores) else ""
-        return f"Fit(components={len(self.mixture.weights)}, df={self.mixture.df:.3g}{warped})"
+        return f"StudentFit({self.mixture}{warped})"
 
 
-def fit(x: Array, root: Array, groups: NDArray[np.intp], effective: float) -> Fit:
+def fit(x: Array, root: Array, groups: NDArray[np.intp], effective: float) -> StudentFit:
     """Fit a mixture to points that are worth `effective` independent draws.
 
     `root` is a rough square root of one mode's covariance. `groups` is a first guess at each
@@ -86,17 +86,17 @@ def fit(x: Array, root: Array, groups: NDArray[np.intp], effective: float) -> Fi
     # components mean an awkward shape, whose tails may run far beyond the points.
     weights = 0.8 * model.weights / model.weights.sum() + 0.2 / len(model.weights)
     df = model.df if groups.max() == 0 else min(model.df, len(root))
-    return Fit(replace(model, weights=weights, df=df), warp)
+    return StudentFit(replace(model, weights=weights, df=df), warp)
 
 
-def fit_warped(x: Array, effective: float, max_df: float) -> Fit | None:
+def fit_warped(x: Array, effective: float, max_df: float) -> StudentFit | None:
     """Fit one t to the points' normal scores, unless ties leave the scores undefined."""
     knots = np.sort(x.T)[:, (special.ndtr(_SCORES) * len(x)).astype(int)]
     if not (np.diff(knots) > 0).all():
         return None
     warp = NormalScores(knots)
     model = _fit_standard(warp.to_standard(x)[0], np.zeros(len(x), dtype=int), effective)
-    return Fit(replace(model, df=min(model.df, max_df)), warp)
+    return StudentFit(replace(model, df=min(model.df, max_df)), warp)
 
 
 def by_place(z: Array, count: int) -> NDArray[np.intp]:
