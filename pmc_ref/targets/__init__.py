@@ -12,6 +12,7 @@ from pmc_ref.targets._line import from_density
 from pmc_ref.targets._product import product
 from pmc_ref.targets._quadratic import Quadratic, quadratic
 from pmc_ref.targets._scipy import from_scipy
+from pmc_ref.targets._suite import suite
 from pmc_ref.targets._truth import TargetLike, as_target
 from pmc_ref.targets._uniform import uniform
 
@@ -30,5 +31,6 @@ __all__ = [
     "gaussian_mixture",
     "product",
     "quadratic",
+    "suite",
     "uniform",
 ]

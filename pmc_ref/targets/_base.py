@@ -26,6 +26,8 @@ class Target(ABC):
         The corners ``(low, high)`` of a box that holds all the mass, each ``(p,)``.
     discrete : bool
         Whether `log_density` gives probabilities of single points.
+    names : tuple of str or None
+        What the coordinates are called, if they have names.
     factors : tuple of Target
         For the result of `product`, its factors. Otherwise empty.
     borrows_sampler : bool
@@ -42,6 +44,7 @@ class Target(ABC):
     """
 
     discrete = False
+    names: tuple[str, ...] | None = None
     borrows_sampler = False
     factors: tuple["Target", ...] = ()
 
@@ -144,7 +147,7 @@ class Target(ABC):
     def __repr__(self) -> str:
         return f"Target({self.name}, dim={self.dim})"
 
-    def _points(self, x: Array) -> Array:
+    def _points(self, x: Any) -> Any:
         if x.shape[1:] == (self.dim,):
             return x
         if x.ndim < 2 and self.dim in (1, x.size):
@@ -179,6 +182,26 @@ class SmoothTarget(Target):
 
     @abstractmethod
     def _gradient(self, x: Array) -> Array: ...
+
+
+class Formula(SmoothTarget):
+    """A log density that is written once, for the arrays of NumPy and of JAX alike."""
+
+    def log_density(self, x: Any) -> Any:
+        """Return the log density. A JAX array stays one, so `jax.grad` and `jax.jit` apply."""
+        xp = x.__array_namespace__() if hasattr(x, "__array_namespace__") else np
+        if xp.__name__ != "jax.numpy":
+            return super().log_density(x)
+        values = self._formula(self._points(x * 1.0), xp)
+        return values[0] if x.size == self.dim and x.ndim < 2 else values
+
+    def _log_density(self, x: Array) -> Array:
+        # fmax turns the NaN of an infinite point into -inf.
+        return np.asarray(np.fmax(self._formula(x, np), -np.inf))
+
+    @abstractmethod
+    def _formula(self, x: Any, xp: Any) -> Any:
+        """Return the log density of points ``(n, p)``, by the functions of the module `xp`."""
 
 
 def parameter(value: Any, name: str, *, max_ndim: int, positive: bool = False) -> Array:

@@ -1,12 +1,14 @@
 """Two shapes that no single covariance fits: the banana and the funnel."""
 
+from typing import Any
+
 import numpy as np
 
 from pmc_ref._core.checks import Array, as_count
-from pmc_ref.targets._base import SmoothTarget, parameter
+from pmc_ref.targets._base import Formula, SmoothTarget, parameter
 
 
-class Banana(SmoothTarget):
+class Banana(Formula):
     def __init__(self, curvature: float, scale: float) -> None:
         super().__init__(f"banana(curvature={curvature:g}, scale={scale:g})", 2)
         self._curvature, self._scale = curvature, scale
@@ -14,9 +16,9 @@ class Banana(SmoothTarget):
     def _ridge(self, x: Array) -> Array:
         return self._curvature * (self._scale**2 - x[:, 0] ** 2)
 
-    def _log_density(self, x: Array) -> Array:
+    def _formula(self, x: Any, xp: Any) -> Any:
         squares = (x[:, 0] / self._scale) ** 2 + (x[:, 1] - self._ridge(x)) ** 2
-        return np.asarray(np.fmax(-0.5 * squares - np.log(2 * np.pi * self._scale), -np.inf))
+        return -0.5 * squares - np.log(2 * np.pi * self._scale)
 
     def _gradient(self, x: Array) -> Array:
         pull = self._ridge(x) - x[:, 1]
@@ -32,23 +34,23 @@ class Banana(SmoothTarget):
         return np.zeros(2), np.diag([self._scale**2, 1 + 2 * self._curvature**2 * self._scale**4])
 
 
-class Funnel(SmoothTarget):
+class Funnel(Formula):
     def __init__(self, dim: int, scale: float) -> None:
         super().__init__(f"funnel(scale={scale:g})", dim)
         self._scale = scale
 
-    def _whitened(self, x: Array) -> Array:
+    def _whitened(self, x: Any, xp: Any) -> Any:
         # The cap keeps 0 times an overflow at 0, deep in the neck.
-        return np.asarray(x[:, 1:] * np.exp(np.minimum(-x[:, :1] / 2, 700)))
+        return x[:, 1:] * xp.exp(xp.minimum(-x[:, :1] / 2, 700))
 
-    def _log_density(self, x: Array) -> Array:
-        v, z = x[:, 0], self._whitened(x)
-        squares = (v / self._scale) ** 2 + np.einsum("ij,ij->i", z, z)
+    def _formula(self, x: Any, xp: Any) -> Any:
+        v, z = x[:, 0], self._whitened(x, xp)
+        squares = (v / self._scale) ** 2 + xp.einsum("ij,ij->i", z, z)
         level = self.dim * np.log(2 * np.pi) / 2 + np.log(self._scale)
-        return np.asarray(np.fmax(-0.5 * (squares + (self.dim - 1) * v) - level, -np.inf))
+        return -0.5 * (squares + (self.dim - 1) * v) - level
 
     def _gradient(self, x: Array) -> Array:
-        v, z = x[:, 0], self._whitened(x)
+        v, z = x[:, 0], self._whitened(x, np)
         along = ((z**2).sum(axis=1) - (self.dim - 1)) / 2 - v / self._scale**2
         return np.column_stack([along, -z * np.exp(-v / 2)[:, None]])
 

@@ -8,10 +8,10 @@ from scipy import linalg
 
 from pmc_ref._core.checks import Array, show
 from pmc_ref.errors import PMCError
-from pmc_ref.targets._base import SmoothTarget, parameter
+from pmc_ref.targets._base import Formula, SmoothTarget, parameter
 
 
-class Gaussian(SmoothTarget):
+class Gaussian(Formula):
     def __init__(self, mean: Array, cov: Array, name: str = "cov") -> None:
         super().__init__(f"gaussian(mean={show(mean)})", len(mean))
         try:
@@ -24,10 +24,9 @@ class Gaussian(SmoothTarget):
         self.whiten = np.ascontiguousarray(linalg.solve_triangular(self._colour, np.eye(self.dim)))
         self._level = -np.log(np.diag(root)).sum() - self.dim * np.log(2 * np.pi) / 2
 
-    def _log_density(self, x: Array) -> Array:
-        z = np.dot(x - self._mean, self.whiten)
-        # fmax turns the NaN of an infinite point into -inf.
-        return np.asarray(np.fmax(self._level - 0.5 * np.einsum("ij,ij->i", z, z), -np.inf))
+    def _formula(self, x: Any, xp: Any) -> Any:
+        z = xp.dot(x - self._mean, self.whiten)
+        return self._level - 0.5 * xp.einsum("ij,ij->i", z, z)
 
     def _gradient(self, x: Array) -> Array:
         return np.asarray((self._mean - x) @ self.whiten @ self.whiten.T)
@@ -39,7 +38,7 @@ class Gaussian(SmoothTarget):
         return self._mean, self._cov
 
 
-class GaussianMixture(SmoothTarget):
+class GaussianMixture(Formula):
     def __init__(self, log_weights: Array, components: Sequence[Gaussian]) -> None:
         super().__init__(f"mixture of {len(components)} gaussians", components[0].dim)
         self.log_weights = log_weights - np.logaddexp.reduce(log_weights)
@@ -51,17 +50,17 @@ class GaussianMixture(SmoothTarget):
             [c.mean + c.cov[0] ** 0.5 * np.arange(-4, 5) for c in self.components]
         )
 
-    def _terms(self, x: Array) -> Array:
-        terms = np.array([part._log_density(x) for part in self.components])
-        return np.asarray(terms + self.log_weights[:, None])
+    def _terms(self, x: Any, xp: Any) -> Any:
+        terms = xp.stack([part._formula(x, xp) for part in self.components])
+        return terms + self.log_weights[:, np.newaxis]
 
-    def _log_density(self, x: Array) -> Array:
-        terms = self._terms(x)
-        top = np.maximum(terms.max(axis=0), np.finfo(float).min)
-        return np.asarray(top + np.log(np.exp(terms - top).sum(axis=0)))
+    def _formula(self, x: Any, xp: Any) -> Any:
+        terms = self._terms(x, xp)
+        top = terms.max(axis=0)
+        return top + xp.log(xp.exp(terms - top).sum(axis=0))
 
     def _gradient(self, x: Array) -> Array:
-        shares = np.exp(self._terms(x) - self._log_density(x))
+        shares = np.exp(self._terms(x, np) - self._log_density(x))
         pairs = zip(shares, self.components, strict=True)
         return np.asarray(sum(share[:, None] * part._gradient(x) for share, part in pairs))
 

@@ -50,6 +50,8 @@ class Shape:
 
 
 LOCATION, SCALE = Shape(lambda z: z.clip(-2, 2)), Shape(lambda z: np.minimum(z**2, 5))
+#: Large values show a fit that is too narrow. One that is too wide shows in many central ranks.
+OFF_CENTRE = Shape(lambda z: -np.exp(-(z**2)))
 SKEW = Shape(lambda z: (z**3 - 2 * z).clip(-4, 4))
 TAILS = Shape(lambda z: np.cos(2 * z.clip(-np.pi, np.pi)))
 # An average over draws has little noise, so what counts is to use the whole range of a payoff.
@@ -126,6 +128,7 @@ class Ranks:
             for kind, shape, share, meanings, measures in (
                 ("rank", LOCATION, 4, sides, "location"),
                 ("spread of the rank", SCALE, 4, _width(name)[::-1], "scale"),
+                ("distance from the middle", OFF_CENTRE, 1, _width(name)[::-1], ""),
                 ("skew of the rank", SKEW, 0.3, skew * 2, ""),
                 ("kurtosis of the rank", TAILS, 0.3, tails * 2, ""),
             ):
@@ -136,9 +139,15 @@ class Ranks:
         for k, pair in enumerate(self.pairs):
             for side, word in enumerate(("sum", "difference")):
                 label = f"the {word} of {self._both(pair)}"
-                name = f"spread of the rank of {label} among the draws"
                 row, share = count + 2 * k + side, 1 / len(self.pairs)
-                found.append(Statistic(name, row, SCALE, share, _width(label)[::-1], pair, True))
+                for kind, shape in (
+                    ("spread of the rank", SCALE),
+                    ("distance from the middle", OFF_CENTRE),
+                ):
+                    name = f"{kind} of {label} among the draws"
+                    found.append(
+                        Statistic(name, row, shape, share, _width(label)[::-1], pair, True)
+                    )
         if self.p > 1:
             name = "rank of the truth's Mahalanobis distance among the draws"
             meanings = _width("the parameters taken together")[::-1]

@@ -116,7 +116,7 @@ class Points:
         self.target = target if isinstance(target, targets.Target) else None
         self.functions, self.rng = named_functions(statistics), rng
         example = target.sample(8, rng=rng) if isinstance(target, targets.Target) else target[:8]
-        p = example.shape[1]
+        p, names = example.shape[1], names or (self.target.names if self.target else None)
         labels = [*(names or (f"x{j}" for j in range(p))), *["the log density"] * bool(self.target)]
         labels += user_values(self.functions, example)
         self.layout = Layout(tuple(labels), p, len(labels), density=p if self.target else None)
