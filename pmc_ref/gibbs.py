@@ -10,8 +10,9 @@ Geman and Geman (1984), "Stochastic relaxation, Gibbs distributions, and the Bay
 of images", IEEE Transactions on Pattern Analysis and Machine Intelligence 6(6).
 """
 
-from collections.abc import Iterable, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,27 +24,28 @@ from pmc_ref._samplers import runs
 from pmc_ref._samplers.by_rejection import RejectionDraw, by_rejection
 from pmc_ref._samplers.by_slice import by_slice
 from pmc_ref._samplers.proposals import Proposal, propose
-from pmc_ref._samplers.updates import Block, Draw, Update, overwrite
+from pmc_ref._samplers.updates import Block, Draw, Update, as_index
 from pmc_ref.chains import Chains
 from pmc_ref.errors import PMCError
 
 __all__ = ["by_metropolis", "by_rejection", "by_slice", "sample", "step"]
 
 Scan = Literal["systematic", "random"]
+#: An update that is ready to run: its columns, and a draw that returns ``(n, len(block))``.
+_Ready: TypeAlias = tuple[slice | list[int], Callable[[Array, np.random.Generator], Array]]
 
 
-def _sweep(
-    updates: list[tuple[list[int], Draw]], x: Array, scan: Scan, rng: np.random.Generator
-) -> Array:
+def _sweep(updates: list[_Ready], x: Array, scan: Scan, rng: np.random.Generator) -> Array:
     """Take one step in every chain. It overwrites `x`, so each draw sees the newest values."""
     if scan == "systematic":
         for block, draw in updates:
-            x[:, block] = _redraw(block, draw, x, rng)
+            x[:, block] = draw(x, rng)
     else:
         picks = rng.integers(len(updates), size=len(x))
         for k in np.unique(picks):
-            (block, draw), rows = updates[k], np.flatnonzero(picks == k)
-            x[rows[:, np.newaxis], block] = _redraw(block, draw, x[rows], rng)
+            (block, draw), picked = updates[k], x[picks == k]
+            picked[:, block] = draw(picked, rng)
+            x[picks == k] = picked
     return x
 
 
@@ -79,7 +81,8 @@ def step(
     """
     check_rng(rng)
     x = runs.as_states(x, "x")
-    return _sweep(_as_updates(updates, scan, x.shape[1]), x, scan, rng)
+    pairs = _as_updates(updates, scan, x.shape[1])
+    return _sweep([_checked(*pair) for pair in pairs], x, scan, rng)
 
 
 def sample(
@@ -145,20 +148,22 @@ def sample(
     warmup = None if warmup is None else as_count(warmup, "warmup", minimum=0)
     x = runs.as_start(initial, chains)
     names = runs.as_names(names, initial, x.shape[1])
-    pairs = _as_updates(updates, scan, x.shape[1])
+    ready = [
+        (as_index(block), draw.start(x))
+        if isinstance(draw, RejectionDraw)
+        else _checked(block, draw)
+        for block, draw in _as_updates(updates, scan, x.shape[1])
+    ]
     if isinstance(initial, Chains):
         warmup = warmup or 0
-    for _, draw in pairs:
-        if isinstance(draw, RejectionDraw):
-            draw.check_envelope(x)
     draws = np.empty((len(x), size, x.shape[1]))
 
     steps = size * thin
-    warmup = runs.warm_up(lambda: _sweep(pairs, x, scan, rng), warmup, steps, progress=progress)
+    warmup = runs.warm_up(lambda: _sweep(ready, x, scan, rng), warmup, steps, progress=progress)
     with progress_bar("sampling", size, show=progress) as report:
         for i in range(size):
             for _ in range(thin):
-                _sweep(pairs, x, scan, rng)
+                _sweep(ready, x, scan, rng)
             draws[:, i] = x
             report(i + 1)
     return Chains(draws, warmup, names=names)
@@ -200,8 +205,8 @@ def by_metropolis(
         columns = as_block(block, x.shape[1])
 
         def move_block(x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-            y, log_hastings = propose(proposal, x[:, columns], rng)
-            return overwrite(x, columns, y), log_hastings
+            x[:, columns], log_hastings = propose(proposal, x[:, columns], rng)
+            return x, log_hastings
 
         moved = metropolis.step(log_density, move_block, x, rng=rng, vectorized=vectorized)
         return moved[:, columns]
@@ -221,6 +226,10 @@ def _as_updates(updates: Iterable[Update], scan: Scan, p: int) -> list[tuple[lis
             f"([1, 2], draw_rest)], not {updates!r}"
         )
     return [(as_block(block, p), draw) for block, draw in pairs]
+
+
+def _checked(block: list[int], draw: Draw) -> _Ready:
+    return as_index(block), partial(_redraw, block, draw)
 
 
 def _redraw(block: list[int], draw: Draw, x: Array, rng: np.random.Generator) -> Array:

@@ -34,6 +34,8 @@ def as_count(value: Any, name: str, *, minimum: int = 1) -> int:
 
 def as_array(value: Any, name: str) -> Array:
     """Return `value` as a C-ordered float64 array, which may share its memory."""
+    if type(value) is np.ndarray and value.dtype == np.float64:  # as at every step of a sampler
+        return np.asarray(value, order="C")
     if hasattr(value, "detach"):  # a tensor that tracks gradients
         value = value.detach()
     if np.ma.is_masked(value):

@@ -48,7 +48,7 @@ def checked_density(
         # Unguarded logs outside the support are reported below, with the point.
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             values = evaluate(x)
-        if check_values and len(x) and not values.max() < np.inf:
+        if check_values and len(x) and not values[values.argmax()] < np.inf:  # NaN wins
             row = int(np.argmin(values < np.inf))
             raise PMCError(
                 f"{name} returned {values[row]} at the point {show(x[row])}; "

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pmc_ref._core.checks import Array
-from pmc_ref.errors import PMCError
 
 #: The coordinates that an update redraws.
 Block: TypeAlias = int | slice | Sequence[int] | NDArray[np.integer]
@@ -16,11 +15,7 @@ Draw: TypeAlias = Callable[[Array, np.random.Generator], ArrayLike]
 Update: TypeAlias = tuple[Block, Draw]
 
 
-def overwrite(points: Array, block: list[int], values: Array) -> Array:
-    """Overwrite a block of `points`."""
-    if values.shape[1] != len(block):
-        raise PMCError(
-            f"the proposal has {values.shape[1]} coordinates, but block {block} has {len(block)}"
-        )
-    points[:, block] = values
-    return points
+def as_index(block: list[int]) -> slice | list[int]:
+    """Return a block as a slice if it is one, as NumPy is then several times faster."""
+    span = range(block[0], block[0] + len(block))
+    return slice(span.start, span.stop) if block == list(span) else block
