@@ -219,7 +219,7 @@ def parameter(value: Any, name: str, *, max_ndim: int, positive: bool = False) -
 def in_box(x: Array, low: Any, high: Any) -> Any:
     """Tell which rows lie in a closed box. NumPy is slow along short rows, so go by columns."""
     inside = np.ones(len(x), dtype=bool)
-    if len(x) and max(low) <= x.min() and x.max() <= min(high):
+    if len(x) and max(low) <= x.item(x.argmin()) and x.item(x.argmax()) <= min(high):
         return inside
     for column, a, b in zip(x.T, low, high, strict=True):
         inside &= column >= a
