@@ -98,16 +98,20 @@ def two_axes(array: Array, labels: list[str] | None, name: str, chains: int | No
 def is_time(array: Array, axis: int) -> bool:
     """Tell whether one of the first two axes is clearly the one along which chains move.
 
-    Neighbours in time are closer than neighbouring chains, and closer than draws far apart.
-    Chains that merely share a seed or lie in order fail one of these.
+    Neighbours in time are closer than independent draws, than draws far apart in time, and than
+    neighbours on the other axis. Chains that share a seed, or lie in order, fail one of these.
     """
     corner = _standardised(array[-128:, -128:])
-    if min(corner.shape[:2]) < 2 or corner.shape[axis] < 4:
+    length, other = corner.shape[axis], corner.shape[1 - axis]
+    if length < 4 or other < 2 or not corner.size:
         return False
-    if (np.diff(corner, axis=axis) == 0).all(axis=(1 - axis, 2)).mean() > 0.25 and axis == 0:
+    if axis == 0 and (np.diff(corner, axis=0) == 0).all(axis=(1, 2)).mean() > 0.25:
         return False  # copies of a chain
-    further = np.minimum(_jump(corner, 1 - axis), _jump(corner, axis, corner.shape[axis] // 2))
-    margin = np.exp(-_SIGNIFICANT / np.sqrt(corner.shape[0] * corner.shape[1]))
+    # Two steps are tried on the other axis, as an antithetic chain comes back at every second one.
+    across = [_jump(corner, 1 - axis, lag) for lag in range(1, min(other, 3))]
+    further = np.min([*across, _jump(corner, axis, length // 2)], axis=0).clip(max=2)
+    # Along a short axis, a few slow chains could fall in order by chance, so ask for more.
+    margin = min(np.exp(-_SIGNIFICANT / np.sqrt(length * other)), length / 12)
     return bool((_jump(corner, axis) < margin * further).any())
 
 
@@ -131,19 +135,22 @@ def _interleaved(rows: Array) -> int:
     """Return how many chains take turns in the rows, or 0.
 
     With W chains, the autocorrelation is flat below lag W and then has a lone peak. That of one
-    chain is highest at lag 1, or swings as far below zero as above.
+    chain is highest at lag 1, or at lag 2 if it is antithetic.
     """
     x = _standardised(rows[-_ROWS:])
-    if len(x) < 16 or not x.size:
+    size = len(x)
+    if size < 16 or not x.size:
         return 0
-    power = np.abs(np.fft.rfft(x, 2 ** int(np.log2(1.5 * len(x)) + 1), axis=0)) ** 2
-    rho = np.fft.irfft(power, axis=0)[1 : len(x) // 3] / len(x)
-    noise = _SIGNIFICANT / np.sqrt(len(x))
-    for j, peak in enumerate(rho.argmax(axis=0)):
-        below, height, period = rho[:peak, j], rho[peak, j], int(peak) + 1
-        lone = peak > 0 and height - np.abs(below).max() > max(noise, np.ptp(below) / 2)
-        # Values that come round again exactly are a fault of their generator, not chains.
-        if lone and (x[period:, j] != x[:-period, j]).any():
+    power = np.abs(np.fft.rfft(x.T, 2 ** (size + size // 3).bit_length())) ** 2
+    for column, rho in zip(x.T, np.fft.irfft(power)[:, 1 : size // 3] / size, strict=True):
+        period = int(rho.argmax()) + 1
+        below, height = rho[: period - 1], rho[period - 1]
+        if period < 3 or height - below.max() < _SIGNIFICANT / np.sqrt(size):
+            continue
+        # Values that come round again exactly are a fault of their generator, and not chains.
+        step = np.mean((column[period:] - column[:-period]) ** 2) / 2
+        stuck = 0 < step < (1 - below.max()) / 20
+        if stuck or (step > 0 and height - below.max() > np.ptp(below)):
             return period
     return 0
 

@@ -13,6 +13,9 @@ from pmc_ref.errors import PMCError
 
 if TYPE_CHECKING:
     from pmc_ref.cli._outcome import Outcome
+    from pmc_ref.fusion import Product
+    from pmc_ref.targets import TargetLike
+    from pmc_ref.validate import Report
 
 SUFFIXES = (".png", ".svg", ".pdf")
 #: The most columns in a picture of a product, and in one of a check.
@@ -32,13 +35,12 @@ def check_plot(path: Path | None, inputs: Iterable[Path]) -> None:
         raise PMCError(f"--plot: {error}") from None
 
 
-def plot_product(path: Path, outcome: "Outcome", fused: Any) -> None:
+def plot_product(path: Path, outcome: "Outcome", fused: "Product | None") -> None:
     """Draw each column's factors, with the fitted product if there is one, or its quantiles."""
     from pmc_ref import plot
-    from pmc_ref.plot._histogram import as_law
 
     factors = [f.draws if isinstance(f, Source) else f for f in outcome.factors]
-    product = as_law(fused, "product") if fused else outcome.results["quantiles"]
+    product = plot.sample(fused) if fused else outcome.results["quantiles"]
     labels = [str(path) for path in outcome.paths]
     names = outcome.results["mean"].names
     count = min(len(outcome.names), MAX_PANELS)
@@ -53,17 +55,24 @@ def plot_product(path: Path, outcome: "Outcome", fused: Any) -> None:
     _save(figure, path)
 
 
-def plot_check(path: Path, report: Any, draws: Draws, truth: Any, starts: Draws | None) -> None:
+def plot_check(
+    path: Path, report: "Report", draws: Draws, truth: "TargetLike | Draws", starts: Draws | None
+) -> None:
     """Draw the evidence, and the histograms and traces of the columns that it points to."""
     from pmc_ref import plot
-    from pmc_ref.plot._histogram import as_law
 
+    try:
+        draws = plot.sample(draws)
+    except PMCError:  # they have a verdict, but no histogram: some are NaN, for instance
+        figure = _figure(6, 4, 0, 0)
+        plot.evidence(report, ax=figure.add_subplot())
+        return _save(figure, path)
     if starts and starts.names and set(starts.names) == set(draws.names or ()):
         draws = as_draws(draws, columns=starts.names)  # the target's order, as in the check
-    reference = as_law(truth, "the target")
+    reference = plot.sample(truth, name="the target")
     names = draws.names or [f"x{j}" for j in range(draws.values.shape[2])]
-    by_name = draws.names and reference.names
-    judged = [names.index(name) for name in reference.names] if by_name else range(len(names))
+    matched = reference.names if draws.names and reference.names else names
+    judged = [names.index(name) for name in matched]
     suspects = [judged[j] for item in report.evidence[:20] for j in item.columns]
     shown = list(dict.fromkeys([*suspects, *judged]))[:MAX_ROWS]
     figure = _figure(13, max(2.5 * len(shown), 3.6) + 0.4, len(shown), len(judged))

@@ -2,7 +2,8 @@
 
 Each function draws on the ``ax`` that it is given, or on a new figure, and returns that Axes.
 ``column`` is a position or a name. Nothing is told apart by colour alone, and names are shown as
-they are written, never as mathematics. The same arguments give the same picture.
+they are written, never as mathematics. The same arguments give the same picture. Weighted draws are
+shown as the chain that repeats each in proportion to its weight.
 """
 
 try:
@@ -16,6 +17,7 @@ except ModuleNotFoundError as error:
 from pmc_ref.plot._chains import autocorrelation, trace
 from pmc_ref.plot._densities import joint, marginal
 from pmc_ref.plot._evidence import evidence
+from pmc_ref.plot._histogram import sample
 from pmc_ref.plot._products import factors, regression
 from pmc_ref.plot._ranks import ranks
 
@@ -27,5 +29,6 @@ __all__ = [
     "marginal",
     "ranks",
     "regression",
+    "sample",
     "trace",
 ]

@@ -1,18 +1,18 @@
 """How chains move: their traces and their autocorrelation."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 
 from pmc_ref import diagnostics
 from pmc_ref._core.checks import as_count
-from pmc_ref._draws import Draws, as_draws
-from pmc_ref.plot._histogram import pick
+from pmc_ref._draws import Draws, DrawsLike
+from pmc_ref.plot._histogram import pick, sample
 from pmc_ref.plot._style import axes, legend, plain, series
 
 
-def trace(draws: Any, *, column: int | str = 0, chains: int = 3, ax: Axes | None = None) -> Axes:
+def trace(
+    draws: DrawsLike, *, column: int | str = 0, chains: int = 3, ax: Axes | None = None
+) -> Axes:
     r"""Draw one coordinate :math:`x_t` of some chains against the step :math:`t`.
 
     Chains that have mixed cover the same band, without trend (Gelman and Rubin, 1992, "Inference
@@ -41,7 +41,7 @@ def trace(draws: Any, *, column: int | str = 0, chains: int = 3, ax: Axes | None
     >>> "chain 5" in trace(draws).get_legend_handles_labels()[1]
     True
     """
-    given = as_draws(draws)
+    given = sample(draws, name="draws")
     j, label = pick(given, column)
     x = given.values[:, :, j]
     count = min(as_count(chains, "chains"), len(x))
@@ -60,7 +60,7 @@ def trace(draws: Any, *, column: int | str = 0, chains: int = 3, ax: Axes | None
 
 
 def autocorrelation(
-    draws: Any,
+    draws: DrawsLike,
     *,
     column: int | str = 0,
     max_lag: int = 50,
@@ -96,7 +96,7 @@ def autocorrelation(
     >>> autocorrelation(draws, max_lag=1).lines[0].get_ydata().round(1)
     array([1. , 0.5])
     """
-    given = as_draws(draws)
+    given = sample(draws, name="draws")
     j, name = pick(given, column)
     one = Draws(given.values[:, :, [j]], (given.names[j] if given.names else f"x{j}",))
     rho = diagnostics.autocorrelation(one, max_lag=max_lag)[:, 0]

@@ -1,6 +1,6 @@
 """Draws against their target, in one coordinate or two."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from scipy import ndimage
 
 from pmc_ref._core.checks import Array
-from pmc_ref._draws import Draws, as_draws
+from pmc_ref._draws import Draws, DrawsLike
 from pmc_ref.errors import PMCError
 from pmc_ref.plot import _histogram as hist
 from pmc_ref.plot._style import RED, SKY, axes, legend
@@ -18,7 +18,11 @@ _MASSES = np.array([0.95, 0.8, 0.5, 0.2])
 
 
 def marginal(
-    draws: Any, target: Any = None, *, column: int | str = 0, ax: Axes | None = None
+    draws: DrawsLike,
+    target: hist.Plottable | None = None,
+    *,
+    column: int | str = 0,
+    ax: Axes | None = None,
 ) -> Axes:
     r"""Draw the histogram of one coordinate, against the target's.
 
@@ -29,7 +33,7 @@ def marginal(
     Parameters
     ----------
     draws : array_like, Chains, DataFrame or mapping
-        The draws. Far tails are left out of view, and the axis says so from 1% on.
+        The draws, weighted or not. Far tails are left out of view, and the axis says so from 1% on.
     target : Target, frozen scipy.stats distribution, fusion.Product or draws, optional
         What to compare them with. If both have named columns, they are matched by name.
     column : int or str
@@ -48,8 +52,8 @@ def marginal(
     >>> marginal(draws, stats.gamma(3)).get_xlabel()
     'rate'
     """
-    tested = as_draws(draws)
-    reference = None if target is None else hist.as_law(target, "target")
+    tested = hist.sample(draws, name="draws")
+    reference = None if target is None else hist.sample(target, name="target")
     values, label = _compared(tested, reference, column)
     edges = hist.bin_edges(values, hist.bin_count(len(values[0])))
     ax = axes(ax)
@@ -62,8 +66,8 @@ def marginal(
 
 
 def joint(
-    draws: Any,
-    target: Any = None,
+    draws: DrawsLike,
+    target: hist.Plottable | None = None,
     *,
     columns: tuple[int | str, int | str] = (0, 1),
     ax: Axes | None = None,
@@ -98,10 +102,10 @@ def joint(
     """
     if isinstance(columns, str) or np.shape(columns) != (2,):
         raise PMCError(f"columns must be a pair, such as (0, 1), not {columns!r}")
-    tested = as_draws(draws)
+    tested = hist.sample(draws, name="draws")
     if tested.values.shape[2] < 2:
         raise PMCError("a joint density needs two columns, but draws has one; use plot.marginal")
-    reference = None if target is None else hist.as_law(target, "target")
+    reference = None if target is None else hist.sample(target, name="target")
     (xs, x_label), (ys, y_label) = (_compared(tested, reference, column) for column in columns)
     count = int(np.clip(2.6 * len(xs[0]) ** 0.25, 10, 40))
     x_edges, y_edges = hist.bin_edges(xs, count), hist.bin_edges(ys, count)

@@ -1,29 +1,55 @@
 """Columns of draws or of a distribution, and histograms of them that share their bins."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias, cast
 
 import numpy as np
 
 from pmc_ref import targets
 from pmc_ref._core.checks import Array
-from pmc_ref._draws import Draws, as_draws, find_columns
+from pmc_ref._draws import Draws, DrawsLike, as_draws, find_columns
+from pmc_ref._stats.weights import unweighted
 from pmc_ref.errors import PMCError
 from pmc_ref.fusion import Product
 from pmc_ref.plot._style import plain
 
+Plottable: TypeAlias = DrawsLike | targets.TargetLike | Product
 
-def as_law(law: Any, name: str) -> Draws:
-    """Return draws as they are, and a distribution as enough draws to give smooth curves."""
+
+def sample(distribution: Plottable, *, name: str = "the distribution") -> Draws:
+    """Return the draws that stand for a distribution, or for other draws, in every plot.
+
+    A distribution gives enough draws for smooth curves, always the same ones. Weighted draws are
+    repeated in proportion to their weights. To show one distribution in many panels, call this
+    once and pass the result to each.
+
+    Parameters
+    ----------
+    distribution : Target, frozen scipy.stats distribution, fusion.Product or draws
+        What is to be shown.
+    name : str
+        What to call it in messages.
+
+    Returns
+    -------
+    Draws
+        Without weights.
+
+    Examples
+    --------
+    >>> from pmc_ref import as_draws
+    >>> sample(as_draws([0.5, 0.7], weights=[1, 3])).points.ravel()
+    array([0.5, 0.7, 0.7, 0.7])
+    """
     rng = np.random.default_rng(0)  # fixed, so that a picture depends on its arguments alone
-    if isinstance(law, Product):
-        size = max(20_000, 200_000 // law.dim)
-        return Draws(law.sample(size, rng=rng)[np.newaxis], law.names)
-    if isinstance(law, targets.Target) or hasattr(law, "rvs"):
-        target = targets.from_scipy(law)
+    if isinstance(distribution, Product):
+        size = max(20_000, 200_000 // distribution.dim)
+        return Draws(distribution.sample(size, rng=rng)[np.newaxis], distribution.names)
+    if any(callable(getattr(distribution, key, None)) for key in ("rvs", "icdf", "log_density")):
+        target = targets.as_target(cast(targets.TargetLike, distribution))
         size = min(500_000, 5_000_000 // target.dim)
         return Draws(target.sample(size, rng=rng)[np.newaxis])
-    return as_draws(law, name)
+    return unweighted(as_draws(cast(DrawsLike, distribution), name=name), name)
 
 
 def position(column: int | str, names: Sequence[str] | None, p: int, name: str) -> int:

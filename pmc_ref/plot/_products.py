@@ -103,7 +103,7 @@ def regression(
 
 def factors(
     samples: Any,
-    product: Any = None,
+    product: hist.Plottable | Estimate | None = None,
     *,
     column: int | str = 0,
     labels: Sequence[str] | None = None,
@@ -142,7 +142,7 @@ def factors(
     """
     given = samples if isinstance(samples, list | tuple) else as_factors(samples)
     parts = [
-        _span(x) if isinstance(x, Summary) else hist.as_law(x, f"factor {k}")
+        _span(x) if isinstance(x, Summary) else hist.sample(x, name=f"factor {k}")
         for k, x in enumerate(given)
     ]
     labels = [f"factor {k}" for k in range(len(parts))] if labels is None else labels
@@ -153,7 +153,11 @@ def factors(
     values = [hist.matching(j, first, part, f"factor {k}") for k, part in enumerate(parts)]
     together = []
     if product is not None:
-        law = _marks(product) if isinstance(product, Estimate) else hist.as_law(product, "product")
+        law = (
+            _marks(product)
+            if isinstance(product, Estimate)
+            else hist.sample(product, name="product")
+        )
         together = [hist.matching(j, first, law, "product")]
 
     ax = axes(ax)
