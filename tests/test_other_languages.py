@@ -57,6 +57,26 @@ def acceptance(target, proposal, sd, x, y):
     return {"probability": np.minimum(1, np.exp(log_flow(y, x) - log_flow(x, y)))}
 
 
+def leapfrog(target, x, momentum, inverse_mass, step_size, steps):
+    def gradient(x):  # a five-point rule, which is exact for these polynomials of degree 4
+        def slope(axis):
+            values = [log_density(target, x + k * axis) for k in (-2, -1, 1, 2)]
+            return np.array([1, -8, 8, -1]) @ values / 12
+
+        return np.column_stack([slope(axis) for axis in np.eye(x.shape[1])])
+
+    def energy(x, momentum):
+        return (momentum @ inverse_mass * momentum).sum(axis=1) / 2 - log_density(target, x)
+
+    before = energy(x, momentum)
+    for _ in range(steps):
+        momentum = momentum + step_size / 2 * gradient(x)
+        x = x + step_size * momentum @ inverse_mass
+        momentum = momentum + step_size / 2 * gradient(x)
+    chance = np.minimum(1, np.exp(before - energy(x, momentum)))
+    return {"x": x, "momentum": momentum, "probability": chance}
+
+
 def metropolis_matrix(weights, proposal):
     accept = np.minimum(1, weights * proposal.T / (weights[:, None] * proposal))
     moves = proposal * accept
@@ -103,6 +123,7 @@ def diagnostics(chains):
 
 
 ORACLES = {
+    "leapfrog": leapfrog,
     "log_density": lambda target, x: {"log_density": log_density(target, x)},
     "beta_product": lambda a, b: by_quadrature(stats.beta(a, b), 1),
     "gamma_product": lambda shape, rate: by_quadrature(stats.gamma(shape, 0, 1 / rate), 50),
@@ -124,6 +145,13 @@ def test_every_vector_matches_outside_code(vectors):
         for name, listed in case["expected"].items():
             value, expected = results[name], np.array(listed, dtype=float)
             np.testing.assert_allclose(value, expected, case["rtol"], case["atol"], err_msg=name)
+
+
+def test_the_default_seed_gives_the_inputs_that_were_released(vectors):
+    # All cases share one generator, so a change in any earlier one shows in the last.
+    inputs = {case["id"]: case["inputs"] for case in json.loads(vectors.read_text())["cases"]}
+    assert inputs["log_density/8"]["x"][:2] == [[0.5181], [0.1051]]
+    assert inputs["diagnostics/3"]["chains"][0][:2] == [3.1141, 2.6709]
 
 
 @pytest.fixture
@@ -153,7 +181,9 @@ def test_r_sampler(broken, rscript):
 @needs_r
 def test_r_matches_the_vectors_and_a_broken_copy_does_not(rscript, vectors):
     result = rscript("match_vectors.R", vectors)
-    assert (result.returncode, result.stdout.count("matches")) == (0, 10), result.stderr
+    assert (result.returncode, result.stdout.count("matches")) == (0, 13), result.stderr
+    edit("leapfrog.R", "step_size / 2", "step_size")
+    assert "leapfrog/1: x differs" in rscript("match_vectors.R", vectors).stderr
     edit("pmc.R", "~ discrepancy(factors)", "~ 1")
     assert "pmc/1: mean differs" in rscript("match_vectors.R", vectors).stderr
     edit("metropolis.R", "log(6 * ", "log(1 / 6 * ")

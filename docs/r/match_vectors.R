@@ -1,5 +1,6 @@
 # Rscript match_vectors.R VECTORS.json: compare the R code with the cases that it covers.
 source("metropolis.R")
+source("leapfrog.R")
 source("pmc.R")
 source("read_json.R")
 
@@ -12,6 +13,8 @@ compute <- function(kind, inputs) {
     list(log_density = log_density(rows(inputs$x)))
   } else if (kind == "acceptance" && quadratic) {
     list(probability = acceptance(rows(inputs$x), rows(inputs$y)))
+  } else if (kind == "leapfrog" && startsWith(inputs$target, "normal")) {
+    leapfrog(numbers(inputs$x), numbers(inputs$momentum), inputs$step_size, inputs$steps)
   } else if (kind == "pmc" && inputs$consensus == "mean") {
     factor_k <- function(k) rows(lapply(inputs$samples, `[[`, k))
     factors <- lapply(seq_along(inputs$samples[[1]]), factor_k)

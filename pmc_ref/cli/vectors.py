@@ -3,7 +3,7 @@
 import json
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, TypeAlias
 
@@ -11,6 +11,8 @@ import numpy as np
 
 from pmc_ref import __version__, diagnostics, finite, product, targets
 from pmc_ref._core.atomic import replacing
+from pmc_ref._core.checks import Array
+from pmc_ref._samplers.hamiltonian import leapfrog
 from pmc_ref.cli._output import check_output
 from pmc_ref.cli._targets import parse_target
 
@@ -28,7 +30,8 @@ def run(options: Namespace) -> int:
     """Write one case on each line of a JSON document."""
     check_output(options.output)
     rng = np.random.default_rng(options.seed)
-    makers = (_densities, _acceptances, _matrices, _pmc, _products, _diagnostics)
+    # New kinds go last, so that a seed keeps giving the same cases of the older ones.
+    makers = (_densities, _acceptances, _matrices, _pmc, _products, _diagnostics, _leapfrogs)
     counts: Counter[str] = Counter()
     lines = []
     for kind, inputs, expected in chain.from_iterable(make(rng) for make in makers):
@@ -56,6 +59,20 @@ def _plain(value: Any) -> Any:
     return "-inf" if value == -np.inf else value
 
 
+def _points(text: str, size: int, rng: np.random.Generator) -> Array:
+    """Draw from a named target. SciPy's laws are drawn by NumPy, so that the cases of a seed do
+    not depend on how `targets` inverts a distribution function."""
+    by_numpy: dict[str, Callable[[], Any]] = {
+        "beta:3,9": lambda: rng.beta(3, 9, size),
+        "gamma:3,2": lambda: rng.gamma(3, 1 / 2, size),
+        "gamma:3": lambda: rng.gamma(3, 1, size),
+        "t:4": lambda: rng.standard_t(4, size),
+        "poisson:3.5": lambda: rng.poisson(3.5, size),
+    }
+    x = by_numpy[text]() if text in by_numpy else parse_target(text)[0].sample(size, rng=rng)
+    return np.asarray(x, dtype=float).reshape(size, -1).round(4)
+
+
 def _densities(rng: np.random.Generator) -> Cases:
     joint = ["quadratic", "correlated:3,0.8", "mixture:2,4,0.3", "banana", "funnel:3"]
     line = ["uniform:-1,3,dim=2", "normal:1,2", "beta:3,9", "gamma:3,2", "t:4", "poisson:3.5"]
@@ -63,7 +80,7 @@ def _densities(rng: np.random.Generator) -> Cases:
         target, name = parse_target(text)
         # The last two points are far in the tails, or outside the support.
         far = np.outer([-2.5, 40], np.ones(target.dim))
-        x = np.vstack([target.sample(5, rng=rng).round(4), far])
+        x = np.vstack([_points(text, 5, rng), far])
         yield "log_density", {"target": name, "x": x}, {"log_density": target.log_density(x)}
 
 
@@ -74,7 +91,7 @@ def _acceptances(rng: np.random.Generator) -> Cases:
         ("t:4", "independence"),
     ]:
         target, name = parse_target(text)
-        x, step = target.sample(12, rng=rng).round(4), 0.5 * rng.normal(size=(12, target.dim))
+        x, step = _points(text, 12, rng), 0.5 * rng.normal(size=(12, target.dim))
         y = {"random_walk": x + step, "log_walk": x * np.exp(step), "independence": step}[proposal]
         y = y.round(6)
         if proposal == "log_walk":
@@ -151,3 +168,26 @@ def _diagnostics(rng: np.random.Generator) -> Cases:
         if digits == 1:  # with ties, it turns on the last bit of a quantile
             del expected["ess_tail"]
         yield "diagnostics", {"chains": draws[:, :, 0]}, expected
+
+
+def _leapfrogs(rng: np.random.Generator) -> Cases:
+    for text, size, steps, metric in [
+        ("normal:1,2", 1.5, 4, [[1]]),
+        ("correlated:3,0.8", 0.6, 1, [[1, 0.5, 0], [0.5, 2, 0.3], [0, 0.3, 0.5]]),
+        ("banana", 0.1, 8, [[25, 0], [0, 2]]),
+    ]:
+        target, name = parse_target(text)
+        assert isinstance(target, targets.SmoothTarget)
+        x, momentum = _points(text, 6, rng), rng.normal(size=(6, target.dim)).round(4)
+        # The file has the textbook's momentum p. Ours is the whitened r = L' p.
+        root = np.linalg.cholesky(np.array(metric, dtype=float))
+        start, sizes = momentum @ root, np.full((len(x), 1), size)
+        y, end, _ = leapfrog(target.grad_log_density, x, start, sizes, steps, root)
+        log_ratio = target.log_density(y) - target.log_density(x) + (start**2 - end**2).sum(1) / 2
+        inputs = {"target": name, "x": x, "momentum": momentum, "inverse_mass": metric}
+        expected = {
+            "x": y,
+            "momentum": np.linalg.solve(root.T, end.T).T,
+            "probability": np.exp(np.minimum(log_ratio, 0)),
+        }
+        yield "leapfrog", inputs | {"step_size": size, "steps": steps}, expected
