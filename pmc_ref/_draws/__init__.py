@@ -1,7 +1,7 @@
 """Every way in for draws: arrays, tables, mappings and files. One checked `Draws` comes out.
 
 Each form is first laid out as a `sheet.Sheet`, with a row for each draw: by `arrays`, `tables` or
-`variables`, and for files by `files`. `sheet.finish` then gives every column its role, by the
+`variables`, and for files by `files`. `roles.finish` then gives every column its role, by the
 conventions in `producers`.
 """
 

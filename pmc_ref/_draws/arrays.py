@@ -128,7 +128,7 @@ def _transposed(array: Array) -> bool:
     if is_time(array, 0) != (usual := is_time(array, 1)):
         return not usual
     # The draws are nearly independent, or too few to tell, so go by the shape.
-    return chains > draws and (draws < SHORT_CHAIN or chains > SHORT_CHAIN * draws)
+    return bool(chains > draws and (draws < SHORT_CHAIN or chains > SHORT_CHAIN * draws))
 
 
 def _interleaved(rows: Array) -> int:
@@ -149,7 +149,7 @@ def _interleaved(rows: Array) -> int:
             continue
         # Values that come round again exactly are a fault of their generator, and not chains.
         step = np.mean((column[period:] - column[:-period]) ** 2) / 2
-        stuck = 0 < step < (1 - below.max()) / 20
+        stuck = 0 < step < (1 - below.max()) / 5
         if stuck or (step > 0 and height - below.max() > np.ptp(below)):
             return period
     return 0

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike
 from pmc_ref._core.checks import as_array
 from pmc_ref._draws import arrays, results, tables, variables
 from pmc_ref._draws.draws import Columns, Draws, DrawsLike
-from pmc_ref._draws.sheet import Request, Sheet, finish
+from pmc_ref._draws.roles import finish
+from pmc_ref._draws.sheet import Request, Sheet
 
 
 def as_draws(

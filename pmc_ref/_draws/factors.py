@@ -9,7 +9,7 @@ import numpy as np
 from pmc_ref._core.checks import Array, as_array, brief
 from pmc_ref._draws.convert import as_draws
 from pmc_ref._draws.draws import Columns, Draws
-from pmc_ref.errors import PMCError, Remedy
+from pmc_ref.errors import PMCError, Remedy, concerning
 
 _FORMS = (
     "pass an array (S, K, p) with one row for each draw, or a list of the K factors, each "
@@ -62,10 +62,8 @@ def as_factors(samples: Any, columns: Columns = None) -> list[Draws]:
 
 
 def _as_factor(draws: Any, k: int, columns: Columns) -> Draws:
-    try:
-        return as_draws(draws, name=f"factor {k}", columns=columns)
-    except PMCError as error:
-        raise error.about(k) from None
+    with concerning(k) as name:
+        return as_draws(draws, name=name, columns=columns)
 
 
 def as_tuples(samples: Any) -> Array:

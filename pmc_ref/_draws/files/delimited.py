@@ -108,7 +108,7 @@ class Delimited:
     def require_whole_rows(self) -> None:
         """Refuse a row that stops early, where missing values are otherwise allowed."""
         last, width = self.columns[-1], len(self.columns)
-        for row in np.flatnonzero(last != last):
+        for row in np.flatnonzero(last != last).tolist():
             if (count := len(self.dialect.all_cells(self.rows[row][1]))) < width:
                 raise self.error(row, f"{count} cells, where the rows above have {width}")
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pmc_ref._draws.files.opening import read_text
 from pmc_ref._draws.long import Column
-from pmc_ref._draws.sheet import NAME_WEIGHTS, NO_WEIGHTS, Request
+from pmc_ref._draws.roles import NAME_WEIGHTS, NO_WEIGHTS
+from pmc_ref._draws.sheet import Request
 from pmc_ref.errors import PMCError, Remedy
 
 _CHAIN = re.compile(r"(.*?)([._]\d+|_equal_weights)?\.txt(\.gz)?")

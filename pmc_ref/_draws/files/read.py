@@ -13,7 +13,8 @@ from pmc_ref._draws.files import coda, containers, delimited, getdist, stan
 from pmc_ref._draws.files.dialect import Dialect
 from pmc_ref._draws.files.opening import check_size, explained, read_text, suffix_of
 from pmc_ref._draws.producers import NotDrawsError
-from pmc_ref._draws.sheet import Request, Sheet, finish
+from pmc_ref._draws.roles import finish
+from pmc_ref._draws.sheet import Request, Sheet
 from pmc_ref._draws.tables import RawTable, from_table
 from pmc_ref.errors import PMCError
 
@@ -111,7 +112,8 @@ def read_source(
     path: Path, dialect: Dialect | None = None, columns: Columns = None, **options: Any
 ) -> Source:
     """Read a file, or a folder with one file for each chain. The options are a `Request`'s."""
-    request, sources, skipped = Request(columns, **options), [], []
+    request, sources = Request(columns, **options), []
+    skipped: list[str] = []
     with explained(path):
         files = _chain_files(path)
     for file in files:
@@ -119,7 +121,8 @@ def read_source(
             with explained(file):
                 sources.append(_read_file(file, dialect or Dialect(), request))
         except NotDrawsError:
-            if len(skipped := [*skipped, file.name]) == len(files):
+            skipped.append(file.name)
+            if len(skipped) == len(files):
                 raise
     source = join_sources(sources)
     notes = [f"passed over, as they hold no draws: {brief(skipped, 4)}"] if skipped else []
