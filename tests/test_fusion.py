@@ -70,7 +70,7 @@ def test_correlated_gaussians_in_far_apart_units(rng):
 
 def test_many_skewed_shards_beat_the_gaussian_product(rng):
     """Log-gamma columns, turned by a rotation: the product's mean is a digamma."""
-    shapes = 1.0 + rng.poisson(8, size=(8, 4))
+    shapes = 1.0 + rng.poisson(2, size=(8, 4))
     rotation = stats.ortho_group.rvs(4, random_state=rng)
     samples = [np.log(rng.gamma(a, size=(SIZE, 4))) @ rotation for a in shapes]
     truth = (special.digamma(shapes.sum(axis=0)) - np.log(8)) @ rotation

@@ -75,7 +75,7 @@ def test_a_file_saved_again_on_windows_reads_the_same(encoding, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":1', '"version":2', "version 2.*upgrade"),
+        ('"version":2', '"version":3', "version 3.*upgrade"),
         ('"pmc-ref summary"', '"other"', "not a summary"),
         ('"size":10000', '"size":-4', '"size" must'),
         ('"size":10000', '"size":10000,"size":9', "same key twice"),
@@ -92,8 +92,8 @@ def test_damage_is_named(old, new, message):
 @given(st.data(), st.sampled_from([None, "1", True, [], {}, [[1.0]], float("nan")]))
 def test_a_field_of_the_wrong_kind_is_refused(data, junk):
     document = json.loads(stored("two_humps").to_json())
-    part = document[data.draw(st.sampled_from(["cloud", "outline", "warp", "model", "rival"]))]
-    key = data.draw(st.sampled_from(sorted(set(part) - {"cov", "axes"})))
+    part = document[data.draw(st.sampled_from(["cloud", "outline", "warp", "model", "richer"]))]
+    key = data.draw(st.sampled_from(sorted(set(part) - {"cov", "axes", "splines"})))
     part[key] = junk
     with pytest.raises(PMCError, match=f"damaged.*{key}"):
         Summary.from_json(json.dumps(document))

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,9 @@ from scipy import special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._core.linalg import inverse, whitener
+
+#: A new component must gain this much log likelihood, beyond one for each of its parameters.
+MARGIN = 5
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -178,46 +180,29 @@ def gaussian(x: Array) -> Mixture:
     return Mixture(np.ones(1), x.mean(axis=0)[None], np.atleast_2d(np.cov(x.T, ddof=0))[None])
 
 
-def fit_mixture(x: Array, weight: float, least: int, most: int) -> Mixture:
+def fit_mixture(x: Array, effective: float) -> tuple[Mixture, float]:
     """Split components and run EM for as long as the likelihood pays for the new parameters.
 
-    Each point counts as `weight` independent draws. Sizes up to `least` are always tried, and
-    those past `most` never.
+    The points are worth `effective` independent draws. Returns the mixture, and its mean log
+    likelihood after Akaike's price.
     """
-    start = gaussian(x)
+    n, p = x.shape
+    start, parameters = gaussian(x), (p + 1) * (p + 2) / 2
     cells, counts = _cells(start.standardized(x)[0].T)
-    counts = counts * weight
-    price = (x.shape[1] + 1) * (x.shape[1] + 2) / 2 + 5  # Akaike's for a component, and a margin
-    mixture, likelihood = _em(gaussian(cells), cells, counts, steps=2)
-    best, bar = mixture, likelihood - price
-    while (m := len(mixture.weights)) < most and (mixture is best or m < least):
-        splits = _splits(mixture, cells, counts, min(most - m, max(m // 2, 1)), m < least)
-        if not splits:
-            break
+    counts = counts * effective / n
+    most = int(min(effective / 5 / parameters, max(1200 / parameters, 2), 28))
+    best = mixture = gaussian(cells)
+    bar = _em(mixture, cells, counts, 2)[1] - parameters - MARGIN
+    # One size that does not pay is passed over at first, as three modes look like one wide one.
+    while (m := len(mixture.weights)) < most and (mixture is best or m < 3):
+        splits = _splits(mixture, cells, counts, min(most - m, max(m // 2, 1)))
         trials = [_em(split, cells, counts, 6) for split in splits]
         mixture, likelihood = _em(max(trials, key=lambda trial: trial[1])[0], cells, counts, 100)
-        if (score := likelihood - len(mixture.weights) * price) > bar:
+        if (score := likelihood - len(mixture.weights) * (parameters + MARGIN)) > bar:
             best, bar = mixture, score
-    return _unwhiten(best, start)
-
-
-def fit_patches(x: Array, side: int) -> Mixture:
-    """Fit a mixture that has one narrow component in each patch of a grid over the points."""
-    start = gaussian(x)
-    cells, counts = _cells(start.standardized(x)[0].T)
-    p = x.shape[1]
-    ticks = special.ndtri((np.arange(side) + 0.5) / side)
-    means = np.array(list(product(ticks, repeat=p)))
-    covs = np.tile(np.eye(p) / side, (len(means), 1, 1))
-    best = _em(Mixture(np.full(len(means), 1 / len(means)), means, covs), cells, counts, 40)[0]
-    return _unwhiten(best, start)
-
-
-def _unwhiten(mixture: Mixture, frame: Mixture) -> Mixture:
-    root = frame.roots[0]
-    return Mixture(
-        mixture.weights, frame.means + mixture.means @ root.T, root @ mixture.covs @ root.T
-    )
+    root = start.roots[0]
+    best = Mixture(best.weights, start.means + best.means @ root.T, root @ best.covs @ root.T)
+    return best, float(best.log_density(x).mean() - len(best.weights) * parameters / effective)
 
 
 def _cells(z: Array) -> tuple[Array, Array]:
@@ -248,7 +233,7 @@ def _em(mixture: Mixture, x: Array, counts: Array, steps: int) -> tuple[Mixture,
     return mixture, likelihood
 
 
-def _splits(mixture: Mixture, x: Array, counts: Array, room: int, force: bool) -> list[Mixture]:
+def _splits(mixture: Mixture, x: Array, counts: Array, room: int) -> list[Mixture]:
     """Split the `room` least Gaussian components: for skew, for two humps, or for heavy tails."""
     m, p = mixture.means.shape
     _, shares, z = mixture.evaluate(x)
@@ -266,8 +251,6 @@ def _splits(mixture: Mixture, x: Array, counts: Array, room: int, force: bool) -
     splits = []
     for evidence, directions, share, scales in moves:
         evidence = evidence * np.sqrt(sizes)
-        if m == 1 and not force and evidence[0] < 1.5 + 1.5 * np.sqrt(p):
-            continue
         j = np.argsort(-evidence)[:room]
         rest = np.setdiff1d(np.arange(m), j)
         steps = 0.75 * np.einsum("mab,mb->ma", mixture.roots[j], directions[j])

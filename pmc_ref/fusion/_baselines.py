@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pmc_ref._core.checks import Array, check_rng
+from pmc_ref._core.linalg import precision_weights
 from pmc_ref._draws import Columns, Draws
 from pmc_ref._draws.factors import as_factors
 from pmc_ref._stats.overlap import moments
+from pmc_ref._stats.weights import unweighted
+from pmc_ref.errors import concerning
 
 if TYPE_CHECKING:
     from pmc_ref.targets import Target
@@ -46,11 +49,9 @@ def consensus_monte_carlo(
     0.8
     """
     check_rng(rng)
-    factors = as_factors(samples, columns)
-    size = min(len(factor.points) for factor in factors)
-    weights = _precision_weights(factors)[0]
-    pairs = zip(factors, weights, strict=True)
-    return np.asarray(sum(rng.permutation(f.points)[:size] @ weight.T for f, weight in pairs))
+    points, weights, _ = _gaussians(as_factors(samples, columns))
+    size, pairs = min(map(len, points)), zip(points, weights, strict=True)
+    return np.asarray(sum(rng.permutation(x)[:size] @ weight.T for x, weight in pairs))
 
 
 def gaussian_product(samples: Any, *, columns: Columns = None) -> "Target":
@@ -85,16 +86,19 @@ def gaussian_product(samples: Any, *, columns: Columns = None) -> "Target":
     """
     from pmc_ref import targets
 
-    factors = as_factors(samples, columns)
-    weights, cov = _precision_weights(factors)
-    means = [factor.points.mean(axis=0) for factor in factors]
+    points, weights, cov = _gaussians(as_factors(samples, columns))
+    means = [x.mean(axis=0) for x in points]
     return targets.gaussian(np.einsum("kij,kj->i", weights, means), cov)
 
 
-def _precision_weights(factors: list[Draws]) -> tuple[Array, Array]:
-    """Return weights ``(K, p, p)`` that add up to the identity, and the product's covariance."""
-    covs = np.array([moments(factor, f"factor {k}")[1] for k, factor in enumerate(factors)])
-    scale = np.sqrt(np.diag(covs[0]))  # invert in like units
-    precisions = np.linalg.inv(covs / np.outer(scale, scale))
-    cov = np.linalg.inv(precisions.sum(axis=0))
-    return cov @ precisions * np.outer(scale, 1 / scale), (cov + cov.T) / 2 * np.outer(scale, scale)
+def _gaussians(factors: list[Draws]) -> tuple[list[Array], Array, Array]:
+    """Return each factor's draws without weights, the consensus weights ``(K, p, p)``, and the
+    covariance of the product."""
+    points, covs = [], []
+    for k, factor in enumerate(factors):
+        with concerning(k) as name:
+            draws = unweighted(factor, name)
+            covs.append(moments(draws, name)[1])
+        points.append(draws.points)
+    weights, cov = precision_weights(np.array(covs))
+    return points, weights, (cov + cov.T) / 2

@@ -106,8 +106,8 @@ def basis_size(p: int, degree: int, joint: int) -> int:
 
 
 def affordable_basis(p: int, terms: float) -> Basis:
-    """Return the richest basis with at most this many terms, or else the smallest one."""
-    for joint, limit in [(6, 100), (4, 400), (3, 2000)]:
-        if basis_size(p, 6, joint) <= min(terms, limit):
-            return basis(p, 6, joint)
-    return basis(p, 6, 2)
+    """Return the richest basis of degree 4 with at most this many terms, or else the smallest."""
+    for joint, limit in [(4, 400), (3, 2000)]:
+        if basis_size(p, 4, joint) <= min(terms, limit):
+            return basis(p, 4, joint)
+    return basis(p, 4, 2)

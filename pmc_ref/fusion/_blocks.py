@@ -1,28 +1,46 @@
 """Cutting a factor's draws into nearly independent blocks, whose scatter gives the error bars."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy import special
+from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array
+from pmc_ref._stats.blocks import FEWEST_BLOCKS, widening
 
 BLOCKS = 64
-FEWEST = 8
 
 
+@dataclass(frozen=True, eq=False)
 class Blocks:
-    """Points `z`, dealt out to at most `BLOCKS` blocks in runs of `run` consecutive draws.
+    """Points `z`, worth `effective` independent draws. Block b is ``z[edges[b]:edges[b + 1]]``."""
 
-    Factors that share a seed thus have matching draws in matching blocks, whatever their lengths.
-    """
+    z: Array
+    effective: float
+    edges: NDArray[np.intp]
 
-    def __init__(self, z: Array, effective: float, run: int) -> None:
+    @classmethod
+    def deal(cls, z: Array, effective: float, run: int) -> "Blocks":
+        """Deal points out to at most `BLOCKS` blocks, in runs of `run` consecutive draws.
+
+        Factors that share a seed thus have matching draws in matching blocks, whatever their
+        lengths.
+        """
         labels = (np.arange(len(z)) // run % BLOCKS).astype(np.uint8)
-        self.z = z[np.argsort(labels, kind="stable")]
-        self.edges = np.r_[0, np.cumsum(np.bincount(labels))]
-        self.count, self.effective = len(self.edges) - 1, effective
+        edges = np.r_[0, np.cumsum(np.bincount(labels))]
+        return cls(z[np.argsort(labels, kind="stable")], effective, edges)
+
+    @property
+    def count(self) -> int:
+        """The number of blocks."""
+        return len(self.edges) - 1
+
+    @property
+    def labels(self) -> NDArray[np.intp]:
+        """Each point's block."""
+        return np.arange(self.count).repeat(np.diff(self.edges))
 
     def each(self, function: Callable[[Array], Array], width: int) -> Iterator[Array]:
         """Yield ``function(z)``, of shape ``(width, n)``, block by block in bounded memory."""
@@ -48,9 +66,15 @@ def common_blocks(sizes: Sequence[int], runs: Sequence[int]) -> Iterator[Array]:
     shared = BLOCKS // min(max(runs) // min(runs), 4)
     for size, run in zip(sizes, runs, strict=True):
         own = np.arange(min(-(-size // run), BLOCKS))
-        labels = own // min(max(runs) // run, 4, 2 ** int(np.log2(len(own) / FEWEST))) % shared
+        labels = (
+            own // min(max(runs) // run, 4, 2 ** int(np.log2(len(own) / FEWEST_BLOCKS))) % shared
+        )
         count = labels.max() + 1
-        student = special.stdtrit(count - 1, 0.975) / special.ndtri(0.975)
         matrix = np.zeros((shared, BLOCKS))
-        matrix[labels, own] = student * np.sqrt(count / (count - 1))
+        matrix[labels, own] = widening(count - 1) * np.sqrt(count / (count - 1))
         yield matrix
+
+
+def rounded(values: Array) -> Array:
+    """Keep six digits of the largest value, which makes a summary's file a third of the size."""
+    return np.round(values, 5 - int(np.floor(np.log10(np.abs(values).max() + 1e-15)))) + 0.0

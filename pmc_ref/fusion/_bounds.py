@@ -1,7 +1,7 @@
 """The edges of a support: those that the user gives, and those that the draws show."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import special
@@ -10,8 +10,15 @@ from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws, find_columns
 from pmc_ref.errors import PMCError
 
+#: ``(low, high)``, with None or an infinite value for an open end.
+Interval: TypeAlias = Sequence[float | None] | Array
+#: One interval for every column, one for each, or a mapping from some columns to theirs.
+Bounds: TypeAlias = (
+    Interval | Sequence[Interval | None] | Mapping[str, Interval] | Mapping[int, Interval] | None
+)
 
-def as_bounds(bounds: Any, draws: Draws, name: str) -> Array:
+
+def as_bounds(bounds: Bounds, draws: Draws, name: str) -> Array:
     """Return ``(low, high)`` for each column, with infinite open ends, and check the draws."""
     x = draws.points
     p = x.shape[1]
@@ -67,28 +74,17 @@ def from_line(y: Array, low: float, high: float) -> Array:
     return high - np.exp(np.minimum(-y, 300)) if np.isfinite(high) else y
 
 
-def find_edges(
-    column: Array, low: float, high: float, effective: float
-) -> tuple[float, float, bool]:
-    """Return the edges that a column's draws come near, and whether its density jumps at one."""
-    values = np.sort(column)
-    # Scales and probabilities often come without their bounds, so 0 and 1 are tried too.
-    natural = (0.0, 1.0) if values[0] >= 0 else (-np.inf, 0.0)
-    low, jump_low = _edge(values, low, natural[0], effective)
-    high, jump_high = _edge(-values[::-1], -high, -natural[1], effective)
-    return low, -high, jump_low or jump_high
+def near_edges(column: Array, low: float, high: float) -> tuple[float, float]:
+    """Return the bounds that a column's draws come near, and infinite ends for the others.
 
-
-def _edge(values: Array, bound: float, natural: float, effective: float) -> tuple[float, bool]:
-    """Find the lower edge of sorted draws, if any, and tell whether the density jumps there."""
-    edge = max(bound, natural) if natural <= values[0] else bound
-    # In a tail, the lowest draws are far apart. At a jump, they are as close as the next ones.
-    k = int(len(values) / effective * min(20, effective / 30))
-    spread = values[k] - values[0]
-    if effective >= 300 and spread < 0.25 * (values[10 * k] - values[k]):
-        spacing = values[np.searchsorted(values, values[0], side="right")] - values[0]
-        return (edge if values[0] - edge <= max(spread, spacing) else values[0] - spacing), True
-    return (edge if values[0] - edge < 2 * values.std() else -np.inf), False
+    Scales and probabilities often come without their bounds, so 0 and 1 count too.
+    """
+    least, most, reach = column.min(), column.max(), 2 * column.std()
+    if least >= 0:
+        low, high = max(low, 0), min(high, 1) if most <= 1 else high
+    elif most <= 0:
+        high = min(high, 0)
+    return (low if least - low < reach else -np.inf), (high if high - most < reach else np.inf)
 
 
 def off_edges(column: Array, low: float, high: float) -> Array:

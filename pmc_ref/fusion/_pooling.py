@@ -17,50 +17,51 @@ from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array
 from pmc_ref.fusion._basis import Basis
+from pmc_ref.fusion._constants import POOLING_EVIDENCE
 from pmc_ref.fusion._tilt import Tilted
 
 
 def pool_skew(
-    models: Sequence[Tilted], rivals: Sequence[Tilted], orders: dict[int, NDArray[np.intp]]
+    models: Sequence[Tilted], richer: Sequence[Tilted], orders: dict[int, NDArray[np.intp]]
 ) -> list[Tilted]:
     """Return the models, with pooled cubic terms if the factors clearly share them.
 
     `orders` has the unwarped factors, each with the permutation that aligns its columns.
     """
     p, result = len(models[0].axes), list(models)
-    members = [k for k in orders if _can_pool(models[k], rivals[k])]
+    members = [k for k in orders if _can_pool(models[k], richer[k])]
     if p < 3 or len(members) < 3:
         return result
     # A frame takes the first member's standard coordinates to those of another member.
-    frames = {k: (m.axes @ m.base.whiteners[0])[:, orders[k]] for k in members for m in [rivals[k]]}
+    frames = {k: (m.axes @ m.base.whiteners[0])[:, orders[k]] for k in members for m in [richer[k]]}
     first = members[0]
-    common = rivals[first].base.roots[0][orders[first]]
+    common = richer[first].base.roots[0][orders[first]]
     frames = {k: frame @ common for k, frame in frames.items()}
 
     def share(k: int) -> Array:
-        tensor = _transform(_tensor(rivals[k]), frames[k])
+        tensor = _transform(_tensor(richer[k]), frames[k])
         return np.asarray(tensor / (tensor[1:] ** 2).sum())
 
     total, evidence = sum(map(share, members)), 0.0
     for k in members:
-        own, others = _tensor(rivals[k]), _transform(total - share(k), np.linalg.inv(frames[k]))
+        own, others = _tensor(richer[k]), _transform(total - share(k), np.linalg.inv(frames[k]))
         evidence += _agreement(own, others) / np.sqrt(2 * len(members))
         radial = _radial(own), _radial(others)
         pooled = _borrow(*radial, p)
         pooled += _borrow(own - radial[0], others - radial[1], comb(p + 2, 3) - p)
         result[k] = _with_tensor(models[k], pooled)
-    return result if evidence > 4 else list(models)
+    return result if evidence > POOLING_EVIDENCE else list(models)
 
 
-def _can_pool(model: Tilted, rival: Tilted) -> bool:
+def _can_pool(model: Tilted, rich: Tilted) -> bool:
     """Tell whether a model is a Gaussian with at most a weak cubic tilt."""
     p = len(model.axes)
-    alike = (model.joint, model.degree) == (rival.joint, rival.degree) and model.joint > 2
-    if len(model.base.weights) > 1 or len(rival.base.weights) > 1 or not alike:
+    alike = (model.joint, model.degree) == (rich.joint, rich.degree) and model.joint > 2
+    if len(model.base.weights) > 1 or len(rich.base.weights) > 1 or not alike:
         return False
-    if not len(model.coefficients) <= model.basis.rows[(p - 1,) * 3] + 1 <= len(rival.coefficients):
+    if not len(model.coefficients) <= model.basis.rows[(p - 1,) * 3] + 1 <= len(rich.coefficients):
         return False
-    tensor = _tensor(rival)
+    tensor = _tensor(rich)
     return bool(0 < (tensor[0] ** 2).sum() < 10 * (tensor[1:] ** 2).sum())
 
 

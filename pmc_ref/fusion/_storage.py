@@ -1,48 +1,129 @@
 """The JSON form of a summary. Every release must read every earlier version."""
 
+import hashlib
 import json
-from dataclasses import fields, is_dataclass
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pmc_ref._core.checks import Array
+from pmc_ref._stats.blocks import FEWEST_BLOCKS
 from pmc_ref._stats.mixtures import Mixture
 from pmc_ref._stats.overlap import TAIL_SHARES, Cloud
 from pmc_ref.errors import PMCError
 from pmc_ref.fusion._basis import basis, basis_size
-from pmc_ref.fusion._blocks import BLOCKS, FEWEST
+from pmc_ref.fusion._blocks import BLOCKS
+from pmc_ref.fusion._fit import Fit
+from pmc_ref.fusion._splines import Detail, Spline
 from pmc_ref.fusion._tilt import Tilted
 from pmc_ref.fusion._warp import Warp
 
-FORMAT, VERSION = "pmc-ref summary", 1
+if TYPE_CHECKING:
+    from pmc_ref.fusion._summary import Summary
+
+FORMAT, VERSION = "pmc-ref summary", 2
 MAX_BYTES = 32_000_000
 MAX_DIM = 100
 MAX_COMPONENTS = 64
+MAX_KNOTS = 1000
 
 
-def encode(summary: Any) -> str:
-    """Write a summary's fields, nested as they are. An open end of an interval is null."""
+def encode(summary: "Summary") -> str:
+    """Write a summary. This function is the schema: every key of the file is spelled out here."""
+    cloud, fit, warp = summary._cloud, summary._fit, summary._fit.warp
+    p = summary.dim
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "names": summary.names,
+        "bounds": _intervals(summary.bounds),
+        "size": summary.size,
+        "effective_draws": summary.effective_draws,
+        "run": summary._run,
+        "cloud": {
+            "mean": cloud.mean,
+            "cov": cloud.cov,
+            "radii": cloud.radii,
+            "low": cloud.low,
+            "high": cloud.high,
+        },
+        "outline": _mixture(fit.outline),
+        "warp": {
+            "directions": warp.directions,
+            "splines": [
+                {"axis": j, "knots": s.knots, "values": s.values, "tail": s.tail, "floor": s.floor}
+                for j, s in warp.splines.items()
+            ],
+            "support": _intervals(warp.support),
+            "shapes": warp.shapes,
+            "ellipse": _mixture(
+                warp.student or Mixture(np.ones(1), np.zeros((1, p)), np.eye(p)[None])
+            ),
+            "df": warp.student.df if warp.student else 0,
+        },
+        "model": _tilted(fit.model),
+        "richer": _tilted(fit.richer),
+        "details": [
+            {
+                "axis": detail.axis,
+                "knots": detail.knots,
+                "noise": detail.noise,
+                "change": detail.change,
+                "change_noise": detail.change_noise,
+            }
+            for detail in fit.details
+        ],
+        "remainder": fit.remainder,
+        "floor": fit.floor,
+    }
+    text = json.dumps(
+        document, default=lambda x: x.tolist(), allow_nan=False, separators=(",", ":")
+    )
+    return f'{text[:-1]},"checksum":"{_checksum(_parse(text))}"}}'
 
-    def plain(value: Any) -> Any:
-        if isinstance(value, Mixture):
-            return {key: getattr(value, key).tolist() for key in ("weights", "means", "covs")}
-        if is_dataclass(value):
-            return {f.name.lstrip("_"): plain(getattr(value, f.name)) for f in fields(value)}
-        if isinstance(value, np.ndarray):
-            return np.where(np.isinf(value), np.array(None), value).tolist()
-        return value
 
-    document = {"format": FORMAT, "version": VERSION, **plain(summary)}
-    return json.dumps(document, allow_nan=False, separators=(",", ":"))
+def _tilted(model: Tilted) -> dict[str, Any]:
+    return {
+        "base": _mixture(model.base),
+        "axes": model.axes,
+        "degree": model.degree,
+        "joint": model.joint,
+        "coefficients": model.coefficients,
+        "cap": model.cap,
+        "noise": model.noise,
+    }
 
 
-def decode(text: str | bytes, name: str) -> tuple[Any, ...]:
-    """Return a summary's fields, each checked for its type, shape and range."""
+def _mixture(mixture: Mixture) -> dict[str, Array]:
+    return {"weights": mixture.weights, "means": mixture.means, "covs": mixture.covs}
+
+
+def _intervals(ends: Array) -> Any:
+    return np.where(np.isinf(ends), np.array(None), ends)
+
+
+def _checksum(document: dict[str, Any]) -> str:
+    """Hash the values, so that neither layout nor the order of keys nor 1 for 1.0 matters."""
+    values = {key: value for key, value in document.items() if key != "checksum"}
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+def _parse(text: str | bytes) -> Any:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(result := dict(pairs)) < len(pairs):
+            raise ValueError("an object has the same key twice")
+        return result
+
+    return json.loads(text, parse_int=float, object_pairs_hook=unique)
+
+
+def decode(text: str | bytes, name: str) -> dict[str, Any]:
+    """Return a summary's fields by name, each checked for its type, shape and range."""
     if len(text) > MAX_BYTES:
         raise PMCError(f"{name} is larger than a summary can be, {MAX_BYTES // 10**6} MB")
     try:
-        document = json.loads(text, object_pairs_hook=_unique)
+        document = _parse(text)
     except (ValueError, RecursionError) as error:
         raise PMCError(f"{name} is not valid JSON: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
@@ -50,16 +131,14 @@ def decode(text: str | bytes, name: str) -> tuple[Any, ...]:
     reader = _Reader(document, name)
     if (version := reader.whole("version", range(1, 1000))) > VERSION:
         raise PMCError(
-            f"{name} has format version {version}, and this release reads version {VERSION}; "
-            "upgrade pmc-ref"
+            f"{name} has format version {version}, and this release reads up to version "
+            f"{VERSION}; upgrade pmc-ref"
         )
-    return reader.summary()
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(result := dict(pairs)) < len(pairs):
-        raise ValueError("an object has the same key twice")
-    return result
+    fields = reader.summary(version)
+    if version > 1:
+        intact = reader.get("checksum") == _checksum(document)
+        reader.require(intact, "checksum", "match the other values, so one of them was changed")
+    return fields
 
 
 class _Reader:
@@ -68,33 +147,74 @@ class _Reader:
     def __init__(self, document: dict[str, Any], name: str) -> None:
         self.document, self.name = document, name
 
-    def summary(self) -> tuple[Any, ...]:
+    def summary(self, version: int) -> dict[str, Any]:
         bounds = self.intervals("bounds", range(1, MAX_DIM + 1))
         p = len(bounds)
         names = self.get("names")
         named = isinstance(names, list) and all(isinstance(name, str) for name in names)
         distinct = named and len(names) == len(set(names)) == p
         self.require(names is None or distinct, "names", f"be null or {p} different strings")
-        size = self.whole("size", range(1, 2**53))
+        size = self.whole("size", range(FEWEST_BLOCKS, 2**53))
         effective = self.number("effective_draws")
         self.require(1 <= effective <= size, "effective_draws", "lie between 1 and size")
+        run = self.whole("run", range(1, size // FEWEST_BLOCKS + 1))
+        self.require(run.bit_count() == 1, "run", "be a power of two")
+        return {
+            "names": names and tuple(names),
+            "bounds": bounds,
+            "size": size,
+            "effective_draws": effective,
+            "_cloud": self.cloud(p),
+            "_fit": self.fit(p, version),
+            "_run": run,
+        }
+
+    def cloud(self, p: int) -> Cloud:
         radii = self.array("cloud.radii", len(TAIL_SHARES))
         self.require((np.diff(radii, prepend=0) >= 0).all(), "cloud.radii", "rise from 0")
         mean, low, high = (self.array(f"cloud.{key}", p) for key in ("mean", "low", "high"))
-        self.require((low < high).all(), "cloud.low", "lie below cloud.high")
-        cloud = Cloud(mean, self.covariances("cloud.cov", p, p), radii, low, high)
+        inside = ((low < mean) & (mean < high)).all()
+        self.require(inside, "cloud.mean", "lie between cloud.low and cloud.high")
+        return Cloud(mean, self.covariances("cloud.cov", p, p), radii, low, high)
+
+    def fit(self, p: int, version: int) -> Fit:
         support, shapes = self.intervals("warp.support", p), self.array("warp.shapes", p, 5)
         usable = (shapes[:, 1:4] > 0).all(axis=1) | ~shapes.any(axis=1)
-        self.require(
-            usable.all(), "warp.shapes", "have rows of zeros, or a positive scale, a and b"
+        self.require(usable.all(), "warp.shapes", "have rows of zeros, or positive scale, a and b")
+        ellipse, df = self.mixture("warp.ellipse", p, 1), self.number("warp.df")
+        self.require(0 <= df < 1e6, "warp.df", "lie between 0 and a million")
+        warp = Warp(np.eye(p), {}, support, shapes, replace(ellipse, df=df) if df else None)
+        details: tuple[Detail, ...] = ()
+        remainder = 0.0
+        if version > 1:  # version 1 had none of these, and another name for "richer"
+            remainder = self.number("remainder")
+            splines = dict(self.spline(path, p) for path in self.items("warp.splines", p))
+            warp = replace(warp, directions=self.array("warp.directions", p, p), splines=splines)
+            details = tuple(self.detail(path, p) for path in self.items("details", p))
+        models = self.model("model", p), self.model("richer" if version > 1 else "rival", p)
+        floor, outline = self.number("floor"), self.mixture("outline", p)
+        return Fit(warp, *models, details, remainder, floor, outline)
+
+    def spline(self, path: str, p: int) -> tuple[int, Spline]:
+        axis, knots = self.axis_and_knots(path, p)
+        values, tail = self.array(f"{path}.values", len(knots)), self.number(f"{path}.tail")
+        self.require(0 < tail < 0.5, f"{path}.tail", "lie between 0 and 0.5")
+        return axis, Spline(knots, values, tail, self.number(f"{path}.floor"))
+
+    def detail(self, path: str, p: int) -> Detail:
+        axis, knots = self.axis_and_knots(path, p)
+        return Detail(
+            axis,
+            knots,
+            self.array(f"{path}.noise", BLOCKS, len(knots)),
+            self.array(f"{path}.change", len(knots)),
+            self.array(f"{path}.change_noise", BLOCKS, len(knots)),
         )
-        warp = Warp(support, shapes, self.mixture("warp.ellipse", p, 1), self.number("warp.df"))
-        self.require(warp.df >= 0, "warp.df", "not be negative")
-        run = self.whole("run", range(1, size // FEWEST + 1))
-        self.require(run.bit_count() == 1, "run", "be a power of two")
-        models = self.mixture("outline", p), warp, self.model("model", p), self.model("rival", p)
-        floor = self.number("floor")
-        return names and tuple(names), bounds, size, effective, cloud, *models, floor, run
+
+    def axis_and_knots(self, path: str, p: int) -> tuple[int, Array]:
+        knots = self.array(f"{path}.knots", range(2, MAX_KNOTS + 1))
+        self.require((np.diff(knots) > 0).all(), f"{path}.knots", "rise")
+        return self.whole(f"{path}.axis", range(p)), knots
 
     def model(self, path: str, p: int) -> Tilted:
         base, axes = self.mixture(f"{path}.base", p), self.array(f"{path}.axes", p, p)
@@ -155,15 +275,24 @@ class _Reader:
             self.require(fits, path, f"hold equal lists of {wanted} entries at depth {axis + 1}")
             items = [entry for item in items for entry in item]
         finite = (
-            (type(item) in (int, float) and abs(item) < 1e300) or (nulls and item is None)
+            (type(item) is float and abs(item) < 1e300) or (nulls and item is None)
             for item in items
         )
         self.require(all(finite), path, "hold only finite numbers" if shape else "be a number")
         return np.array(self.get(path), dtype=float)
 
+    def items(self, path: str, most: int) -> list[str]:
+        """Return the paths of a list's entries."""
+        value = self.get(path)
+        self.require(isinstance(value, list) and len(value) <= most, path, f"list at most {most}")
+        return [f"{path}.{i}" for i in range(len(value))]
+
     def get(self, path: str) -> Any:
         value: Any = self.document
         for key in path.split("."):
+            if isinstance(value, list) and key.isdigit():
+                value = value[int(key)]
+                continue
             self.require(isinstance(value, dict) and key in value, path, "be present")
             value = value[key]
         return value

@@ -2,26 +2,22 @@
 
 import os
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from pmc_ref._core.atomic import replacing
 from pmc_ref._core.checks import Array, check_rng
-from pmc_ref._draws import Columns, Draws, as_draws
+from pmc_ref._draws import Columns, Draws, DrawsLike, as_draws
 from pmc_ref._stats.blocks import run_length
 from pmc_ref._stats.factor import prepare
-from pmc_ref._stats.mixtures import Mixture, fit_mixture, fit_patches, gaussian
 from pmc_ref._stats.overlap import Cloud, describe
 from pmc_ref._stats.repeats import column_kind, unround
 from pmc_ref._stats.weights import unweighted
 from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.fusion import _storage
 from pmc_ref.fusion._blocks import Blocks
-from pmc_ref.fusion._bounds import as_bounds
-from pmc_ref.fusion._tilt import Fit, Tilted, fit_tilt
-from pmc_ref.fusion._warp import Warp, fit_edges, fit_tails
+from pmc_ref.fusion._bounds import Bounds, as_bounds
+from pmc_ref.fusion._fit import Fit, fit_density
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,11 +50,7 @@ class Summary:
     size: int
     effective_draws: float
     _cloud: Cloud
-    _outline: Mixture  # a rough fit in the original coordinates, which shows where the modes are
-    _warp: Warp
-    _model: Tilted
-    _rival: Tilted  # a richer fit, whose distance from the model shows the model's error
-    _floor: float  # the model's log density at the least likely draws
+    _fit: Fit
     _run: int  # how many consecutive draws went to one block
 
     @property
@@ -79,8 +71,8 @@ class Summary:
     @property
     def method(self) -> str:
         """The model that was chosen, in words."""
-        m = len(self._model.base.weights)
-        words = ["warped"] * self._warp.active + ["tilted"] * self._model.tilted
+        m = len(self._fit.model.base.weights)
+        words = ["warped"] * self._fit.warp.active + ["tilted"] * self._fit.model.tilted
         return " ".join([*words, "Gaussian" if m == 1 else f"mixture of {m}"])
 
     def to_json(self) -> str:
@@ -90,7 +82,7 @@ class Summary:
     @classmethod
     def from_json(cls, text: str | bytes, name: str = "the summary") -> "Summary":
         """Read what `to_json` wrote, or raise `PMCError` with `name` and what is wrong."""
-        return cls(*_storage.decode(text, name))
+        return cls(**_storage.decode(text, name))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `to_json` to a file."""
@@ -109,19 +101,22 @@ class Summary:
 
 
 def summarize(
-    draws: Any, *, rng: np.random.Generator, columns: Columns = None, bounds: Any = None
+    draws: DrawsLike, *, rng: np.random.Generator, columns: Columns = None, bounds: Bounds = None
 ) -> Summary:
     r"""Fit one factor's density to its draws, as a small `Summary` that can travel.
 
-    In coordinates :math:`z` that remove any edges of the support, the model is
+    The model is a Gaussian or a Gaussian mixture :math:`g`, tilted by Hermite polynomials
+    :math:`T`, in coordinates :math:`z` that make the factor as Gaussian as possible:
 
-    .. math:: f(z) \propto g(z) \exp\{\theta \cdot T(z)\},
+    .. math:: f(z) \propto g(z) \exp\{\theta \cdot T(z)\}.
 
-    with :math:`g` a Gaussian or a Gaussian mixture, and :math:`T` Hermite polynomials.
+    1. Find the least Gaussian directions. Along each, take normal scores under a Beta or Gamma
+       law, or under a spline of the log density.
+    2. Use a multivariate Student t instead, if it fits better.
+    3. Tilt a Gaussian by score matching, keeping the levels of :math:`T` that the draws call for.
+    4. Use a mixture instead, if it predicts the draws better by Akaike's criterion.
 
-    1. Tilt a Gaussian by score matching, keeping the levels of :math:`T` that the draws call for.
-    2. Grow a mixture by EM, and use it if it predicts the draws better, by Akaike's criterion.
-    3. Record what each block of draws did to :math:`\theta`, and a richer rival fit.
+    The summary also records richer fits, and what each block of draws did to every fit.
 
     Parameters
     ----------
@@ -160,18 +155,23 @@ def summarize(
     Summary(mixture of 2, p=1, 10000 draws)
     """
     check_rng(rng)
-    return fit_summary(as_draws(draws, "the factor", columns=columns), bounds, rng, "the factor")
+    return fit_summary(
+        as_draws(draws, name="the factor", columns=columns), bounds, rng, "the factor"
+    )
 
 
-def fit_summary(draws: Draws, bounds: Any, rng: np.random.Generator, name: str) -> Summary:
+def fit_summary(draws: Draws, bounds: Bounds, rng: np.random.Generator, name: str) -> Summary:
     """Do the work of `summarize`, calling the factor `name` in messages."""
     n, p = draws.points.shape
     if p > _storage.MAX_DIM:
         raise PMCError(
-            f"{name} has {p} columns, and fusion takes at most {_storage.MAX_DIM}; pick the "
-            "shared parameters with columns=, or use product.estimate"
+            f"{name} has {p} columns, and fusion takes at most {_storage.MAX_DIM}",
+            remedies=[
+                Remedy("pick the shared parameters", "columns="),
+                Remedy("combine the draws", "product.estimate"),
+            ],
         )
-    bounds = as_bounds(bounds, draws, name)
+    limits = as_bounds(bounds, draws, name)
     draws = unweighted(draws, name)
     cloud = describe(draws, name)
     _require_continuous(draws, name)
@@ -180,81 +180,9 @@ def fit_summary(draws: Draws, bounds: Any, rng: np.random.Generator, name: str) 
     n = len(draws.points)
     _require_enough(n, p, time, name)
     effective = n / time
-    edges, x = fit_edges(draws.points, bounds, effective)
-    # Searches run on evenly thinned draws; the tilt then uses them all.
-    thinned = slice(None, None, -(-n // np.clip(2_000_000 // (p + 1) // (p + 2), 5_000, 50_000)))
     run = run_length(n, time)
-
-    candidates = []
-    for warp in filter(
-        None, [fit_tails(edges, x[thinned], min(effective, len(x[thinned]))), edges]
-    ):
-        z, log_jacobian = warp(x)
-        few = z[thinned], log_jacobian[thinned]
-        candidates.append(_best_fit(warp, Blocks(z, effective, run), *few, warp is not edges, rng))
-        if candidates[-1].final:
-            break
-    best = max(candidates, key=lambda candidate: candidate.score)
-    model, rival, *_ = best.fit or fit_tilt(best.mixture, best.blocks)
-    # Where the plain shapes fail, kinks are likely, and polynomials cannot see those.
-    plain = not model.tilted if best.warp is edges else best.final and best.warp.gentle
-    if best.fit and not plain and p <= 2 and effective > 1000 * p:
-        rival = fit_tilt(fit_patches(best.warp(x[thinned])[0], 6 // p), best.blocks).rival
-    floor = float(np.quantile(model.log_density(best.blocks.z), 2e-4))
-    outline = _outline(x[thinned], best.mixture, best.warp)
-    fitted = outline, best.warp, model, rival, floor, run
-    return Summary(draws.names, bounds, n, effective, _blur(cloud), *fitted)
-
-
-class _Candidate(NamedTuple):
-    """The best model under one warp: the tilted Gaussian in `fit`, or else the mixture."""
-
-    score: float
-    warp: Warp
-    blocks: Blocks
-    fit: Fit | None
-    mixture: Mixture
-    final: bool  # whether this warp leaves nothing for another to find
-
-
-def _best_fit(
-    warp: Warp, blocks: Blocks, z: Array, log_jacobian: Array, tails: bool, rng: np.random.Generator
-) -> _Candidate:
-    """Choose between a tilted Gaussian and a mixture, by Akaike's criterion on the points `z`."""
-    n, p = z.shape
-    width, worth = (p + 1) * (p + 2) // 2, min(blocks.effective / n, 1)
-    fit = fit_tilt(gaussian(blocks.z), blocks, tails=tails)
-    most = int(min(blocks.effective / 5 / width, max(1200 / width, 2), 28))
-    sizes = (4, most) if fit.misfit else (1, most if p > 3 else min(most, 4))
-    mixture = fit_mixture(z, worth, *sizes)
-    m = len(mixture.weights)
-    # The tilt was fitted to all draws, so it flatters a share of them less.
-    tilted = worth * (_normalized(fit.chosen, mixture, z, rng) + log_jacobian).sum()
-    tilted -= fit.parameters * worth * n / blocks.effective
-    mixed = worth * (mixture.evaluate(z)[0] + log_jacobian).sum() - m * width - 4 * tails
-    if m > 1 and mixed > tilted:
-        return _Candidate(mixed, warp, blocks, None, mixture, False)
-    return _Candidate(tilted, warp, blocks, fit, mixture, m == 1 and not fit.misfit)
-
-
-def _normalized(model: Tilted, guide: Mixture, z: Array, rng: np.random.Generator) -> Array:
-    """Return the model's normalised log density at `z`, by importance sampling from `guide`."""
-    points, log_guide = guide.sobol(len(z), rng)
-    log_total = special.logsumexp(model.log_density(points) - log_guide) - np.log(len(points))
-    return np.asarray(model.log_density(z) - log_total)
-
-
-def _outline(x: Array, mixture: Mixture, warp: Warp) -> Mixture:
-    """Carry a mixture of warped points roughly back to the original coordinates."""
-    z = warp(x)[0]
-    shares = mixture.evaluate(z)[1]
-    if warp.df and len(shares) == 1:  # heavy tails take one component for each shell
-        radii = np.linalg.norm(z, axis=1)
-        shares = np.eye(3)[:, np.digitize(radii, np.quantile(radii, [0.8, 0.98]))]
-    covs = [np.atleast_2d(np.cov(x.T, aweights=w + 1e-100, ddof=0)) for w in shares]
-    covs = [cov + np.diag(np.diag(cov) * 1e-9 + 1e-12 * x.var(axis=0)) for cov in covs]
-    totals = shares.sum(axis=1)
-    return Mixture(totals / totals.sum(), shares @ x / totals[:, None], np.array(covs))
+    fit = fit_density(Blocks.deal(draws.points, effective, run), limits, rng)
+    return Summary(draws.names, limits, n, effective, _blur(cloud), fit, run)
 
 
 def _blur(cloud: Cloud) -> Cloud:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from operator import matmul
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -12,13 +11,16 @@ from scipy import linalg, special
 from pmc_ref._core.checks import Array
 from pmc_ref._stats.mixtures import Mixture
 from pmc_ref.fusion._basis import Basis, affordable_basis, basis
-from pmc_ref.fusion._blocks import BLOCKS, Blocks
-from pmc_ref.fusion._skew import skew_axes
+from pmc_ref.fusion._blocks import BLOCKS, Blocks, rounded
+from pmc_ref.fusion._constants import LEVEL_ALPHA
 
-#: How far the rival's tilt may rise above the chosen one's cap.
-RIVAL_ROOM = 2
+#: How far the richer fit's tilt may rise above the chosen one's cap.
+RICHER_ROOM = 2
+#: Score matching takes time like p⁶, so past this many columns Fisher scoring takes over.
+MOST_MATCHED = 30
 
 #: Linear equations ``gram @ θ = target``, and each block's share of their residual at a given θ.
+#: If `gram` is smaller than θ, the terms before it are orthonormal.
 Equations = tuple[Array, Array, Callable[[Array], Array]]
 
 
@@ -44,107 +46,120 @@ class Tilted:
         """The polynomials that the terms are taken from."""
         return basis(len(self.axes), self.degree, self.joint)
 
-    def terms(self, z: Array) -> Iterator[tuple[slice, Array, Array]]:
-        """Yield parts of the points `z`, with the base's log density and T there."""
+    def terms(self, z: Array) -> Iterator[tuple[slice, Array]]:
+        """Yield parts of the points `z`, with T there."""
         m, count = len(self.base.weights), len(self.coefficients)
         step = max(200_000 // count, 200)  # small enough to stay in the cache
         for start in range(0, len(z), step):
             part = slice(start, start + step)
-            log_base, shares, local = self.base.evaluate(z[part])
+            _, shares, local = self.base.evaluate(z[part])
             values = self.basis(np.tensordot(self.axes, local, 1), count // m)
             if m > 1:
                 values *= np.where(shares > 1e-30, shares, 0)
-            yield part, log_base, values.reshape(count, -1)
+            yield part, values.reshape(count, -1)
+
+    def tilt(self, z: Array) -> Array:
+        """Return θ · T at points ``(n, p)``."""
+        if not self.coefficients.any():
+            return np.zeros(len(z))
+        return np.hstack([self.coefficients @ t for _, t in self.terms(z)])
 
     def log_density(self, z: Array) -> Array:
         """Return the log density at points ``(n, p)``."""
-        parts = self.terms(z)
-        return np.hstack([f + np.minimum(self.coefficients @ t, self.cap) for _, f, t in parts])
+        return np.asarray(self.base.log_density(z) + np.minimum(self.tilt(z), self.cap))
+
+    def extends(self, other: "Tilted") -> bool:
+        """Tell whether the terms of `other` are the first of this model's."""
+        same = [(self.axes, other.axes), (self.base.means, other.base.means)]
+        same += [(self.base.covs, other.base.covs)]
+        longer = self.joint == other.joint and len(self.coefficients) >= len(other.coefficients)
+        return longer and all(np.array_equal(*pair) for pair in same)
+
+    @property
+    def is_mixture(self) -> bool:
+        """Whether the base has several components."""
+        return len(self.base.weights) > 1
 
     @property
     def tilted(self) -> bool:
         """Whether there are terms past the quadratics, which only adjust the base."""
         return len(self.coefficients) > len(self.base.weights) * self.basis.levels[0][0]
 
-    def slopes(self, z: Array, pulls: Array) -> Array:
-        """Return some means' derivatives by θ, given weight × (h - mean) at the points `z`."""
-        return np.asarray(sum(t @ pulls[part] for part, _, t in self.terms(z)))
+    @property
+    def is_dependent(self) -> bool:
+        """Whether there are terms past the radial ones, which tie the coordinates together."""
+        return len(self.axes) > 1 and len(self.coefficients) > self.basis.radial.stop
+
+    def covariances(self, z: Array, weighted: Array) -> Array:
+        """Return Cov(T, h), given weight × (h - mean) at the points `z`. It is the derivative of
+        h's mean by θ."""
+        return np.asarray(sum(t @ weighted[part] for part, t in self.terms(z)))
 
 
-class Fit(NamedTuple):
-    """The tilt that the draws call for, and a rival with more terms that shows its error."""
+def fit_tilt(
+    base: Mixture, blocks: Blocks, *, radial: bool = False, terms: Basis | None = None
+) -> tuple[Tilted, Tilted]:
+    """Add to `base` the levels of `terms` that the draws call for, each shrunk by its noise.
 
-    chosen: Tilted
-    rival: Tilted
-    parameters: float
-    misfit: bool  # whether the draws ask for more than polynomials of degree 4
-
-
-def fit_tilt(base: Mixture, blocks: Blocks, *, tails: bool = False) -> Fit:
-    """Add to `base` the levels of terms that the draws call for, each shrunk by its noise.
-
-    `tails` says that the draws were warped to remove skew and heavy tails.
+    Also returns a richer fit, with all the terms. `radial` says that the weight of the tails was
+    fitted already, so that its noise must be counted.
     """
     m, p = base.means.shape
-    if m == 1:
-        terms = affordable_basis(p, blocks.effective / 2)
-        axes = skew_axes(base, blocks.z, blocks.effective)
-    else:
-        terms = affordable_basis(p, min(blocks.effective / 10, 400) / m)
-        terms, axes = basis(p, 4, min(terms.joint, 4)), np.eye(p)
-    zeros = np.zeros(m * terms.size)
-    blank = Tilted(
-        base, axes, terms.degree, terms.joint, zeros, np.inf, np.tile(zeros, (BLOCKS, 1))
-    )
-    gram, target, residuals = (_score_matching if m == 1 else _fisher_scoring)(blank, blocks)
+    affordable = blocks.effective / 2 if m == 1 else min(blocks.effective / 10, 400) / m
+    terms = terms or affordable_basis(p, affordable)
+    zeros = np.zeros((1 + BLOCKS, m * terms.size))
+    blank = Tilted(base, np.eye(p), terms.degree, terms.joint, zeros[0], np.inf, zeros[1:])
+    solve = _score_matching if m == 1 and p <= MOST_MATCHED else _fisher_scoring
+    gram, target, residuals = solve(blank, blocks)
 
     # After a Cholesky factorisation, each level's gain over the earlier ones stands alone.
     gram[np.diag_indices_from(gram)] += 1 / blocks.effective + 1e-10 * np.diag(gram)
-    root = linalg.cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    root, known = np.linalg.cholesky(gram), len(target) - len(gram)
 
-    def forward(values: Array) -> Array:
-        return np.asarray(linalg.solve_triangular(root, values.T, lower=True, check_finite=False).T)
+    def divide(values: Array, transposed: bool = False) -> Array:
+        solved = linalg.solve_triangular(root, values.T[known:], lower=True, trans=int(transposed))
+        return np.asarray(np.concatenate([values.T[:known], solved]).T)
 
-    def back(values: Array) -> Array:
-        solved = linalg.solve_triangular(root, values.T, lower=True, trans=1, check_finite=False)
-        return np.asarray(solved.T)
-
-    gains = forward(target)
+    gains = divide(target)
     positions, keep = np.arange(len(gains)), np.zeros(len(gains))
     keep[: m * terms.levels[0][0]] = 1
     for (start, _), (end, degree) in pairwise(terms.levels if m == 1 else []):
         gain, count = (gains[start:end] ** 2).sum(), end - start
-        bar = special.fdtri(count, count * (blocks.count - 1), 0.999)
+        bar = special.fdtri(count, count * (blocks.count - 1), 1 - LEVEL_ALPHA)
         # The noise is the larger of what theory expects and what the blocks show.
-        expected = count * degree / min(2 * blocks.effective, len(blocks.z))
+        expected = count / blocks.effective
+        if solve is _score_matching:
+            expected = count * degree / min(2 * blocks.effective, len(blocks.z))
         if gain > bar * expected:
-            errors = forward(residuals(back(gains * (positions < start))))[:, start:end]
+            errors = divide(residuals(divide(gains * (positions < start), True)))[:, start:end]
             if (ratio := gain / max(expected, (errors**2).sum())) > bar:
                 keep[:end] = np.maximum(keep[:end], 1 - 1 / ratio)  # James-Stein shrinkage
+    if radial:
+        keep[terms.radial] = 1
+    errors = divide(residuals(divide(keep * gains, True)))
 
-    quartic = basis(p, 4, min(terms.joint, 4)).size
-    misfit = m == 1 and bool(keep[terms.levels[0][0] if tails else quartic])
-    if tails:  # the warp was fitted to skew and tail weight, so their noise must be counted
-        keep[[*terms.radial, *(terms.rows[(i,) * d] for i in range(p) for d in (3, 4))]] = 1
-    keep[m * quartic :] = 0
-    errors = forward(residuals(back(keep * gains)))
-
-    def shrunk(keep: Array, cap: float) -> Tilted:
+    def shrunk(keep: Array) -> Tilted:
         # What shrinkage leaves out is error too: a posterior variance is keep × noise, not keep².
         used = np.flatnonzero(keep)[-1] + 1
-        theta = back(keep * gains)[:used]
-        noise = back(errors * np.maximum(np.sqrt(keep), keep))[:, :used]
-        return replace(blank, coefficients=theta, cap=cap, noise=_rounded(noise))
+        theta, noise = divide(keep * gains, True), divide(errors * np.sqrt(keep), True)
+        return replace(blank, coefficients=theta[:used], noise=rounded(noise[:, :used]))
 
-    chosen = shrunk(keep, np.inf)
-    cap = max(float((chosen.coefficients @ t).max()) for *_, t in chosen.terms(blocks.z))
-    # The rival has every term up to degree 4, and up to 6 once those of degree 4 are in use.
-    size = len(gains) if keep[m * quartic - 1] else m * quartic
-    full = (positions < size).astype(float)
-    if terms.joint < 4 and (misfit or not tails):  # as much again for the cross terms that it lacks
-        full[m * quartic :] *= 2
-    rival = shrunk(full, cap + RIVAL_ROOM)
-    return Fit(replace(chosen, cap=cap), rival, keep.sum(), misfit)
+    chosen = shrunk(keep)
+    richer = shrunk(np.ones(len(gains)))
+    if not chosen.tilted and m == 1:  # the draws' own moments are best, and the base has them
+        chosen = replace(chosen, coefficients=0 * chosen.coefficients)
+    cap = float(chosen.tilt(blocks.z).max())
+    return replace(chosen, cap=cap), replace(richer, cap=cap + RICHER_ROOM)
+
+
+def is_quartic(base: Mixture, blocks: Blocks) -> bool:
+    """Tell whether all terms up to degree 4 can be fitted, and the draws ask for no others."""
+    p = base.means.shape[1]
+    quartic = affordable_basis(p, blocks.effective / 2)
+    if quartic.joint < 4:
+        return False
+    model = fit_tilt(base, blocks, terms=basis(p, 6, 6 if p <= 3 else 4))[0]
+    return len(model.coefficients) <= quartic.size
 
 
 def _score_matching(model: Tilted, blocks: Blocks) -> Equations:
@@ -192,18 +207,15 @@ def _fisher_scoring(model: Tilted, blocks: Blocks) -> Equations:
     weights = model.base.weights
 
     def scores(z: Array) -> Array:
-        values = np.hstack([t for *_, t in model.terms(z)])
+        values = np.hstack([t for _, t in model.terms(z)])
         values[: len(weights)] -= weights[:, None]  # now every term has mean zero under the base
         return values
 
-    gram, sums = np.zeros((len(model.coefficients),) * 2), []
-    for values in blocks.each(scores, len(gram)):
-        gram += values @ values.T
+    # Under one Gaussian, the terms up to the quadratics are orthonormal to all the others.
+    known = model.basis.levels[0][0] if len(weights) == 1 else 0
+    gram, sums = np.zeros((len(model.coefficients) - known,) * 2), []
+    for values in blocks.each(scores, len(model.coefficients)):
+        gram += values[known:] @ values[known:].T
         sums.append(values.sum(axis=1))
     targets = np.array(sums) / len(blocks.z)
     return gram / len(blocks.z), targets.sum(axis=0), lambda theta: blocks.centred(targets)
-
-
-def _rounded(values: Array) -> Array:
-    """Keep six digits of the largest value, which makes a summary's file a third of the size."""
-    return np.round(values, 5 - int(np.floor(np.log10(np.abs(values).max() + 1e-15)))) + 0.0

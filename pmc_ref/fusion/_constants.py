@@ -1,0 +1,50 @@
+"""Every constant that shapes fusion's choice of model, its error bars or its refusals.
+
+They were set on the tuning seeds and families of ``benchmarks.calibration``. Gains in log
+likelihood are totals over the effective draws.
+"""
+
+# Choosing a model ---------------------------------------------------------------------------------
+
+#: A richer model must gain this much log likelihood, beyond Akaike's price for its parameters.
+#: Gaussian draws then get another model about once in a thousand columns.
+EVIDENCE = 8.0
+#: The price of a direction that was searched for, for each of its coordinates. It is above Akaike's
+#: 1 because the search picks the best of many local optima.
+SEARCH_PRICE = 1.5
+#: A level of polynomial terms is added if an F test rejects zero at this level.
+LEVEL_ALPHA = 0.001
+#: Polynomials can follow a direction up to this Kullback-Leibler divergence from a Gaussian, which
+#: is a skewness of about 0.8. Past it, a polynomial is taken to miss as much as it corrects.
+MILD_DIVERGENCE = 0.05
+#: The cubic terms of different factors are pooled if they agree by this many standard errors.
+POOLING_EVIDENCE = 4.0
+
+# The bias that factors have in common -------------------------------------------------------------
+
+#: The roughness penalty of a flexible spline, for each effective draw. About a third of its knots
+#: are then free, which is enough to show a kink.
+FLEXIBLE_PENALTY = 0.01
+#: A misfit too small for one factor to show adds up over K factors, while noise grows like √K.
+#: With this many other factors, the estimate is halfway between the chosen and the flexible fits.
+HALFWAY_FACTORS = 5.0
+
+# The error bar ------------------------------------------------------------------------------------
+
+#: A flexible spline is still smoother than a kink. Its own bias is taken to be this share of the
+#: bias that it removed.
+REMAINING_BIAS = 0.7
+#: Noise in the terms that were left out can cancel a bias of its own size. This share of its
+#: variance is counted.
+HIDDEN_BIAS = 0.3
+#: A direction's variance, over the one that maximum likelihood would reach with the density known.
+DIRECTION_VARIANCE = 2.0
+#: Where a factor has no draws, its fitted log density is taken to be uncertain by this much.
+UNSEEN_LOG_ERROR = 1.0
+
+# Refusals -----------------------------------------------------------------------------------------
+
+#: A product whose means or spreads are worth fewer independent draws than this is refused.
+FEWEST_DRAWS = 5.0
+#: So is one that has more than this share of its mass where some factor has no draws.
+MOST_UNSEEN = 0.5

@@ -1,0 +1,83 @@
+"""The directions in which a factor is least Gaussian, by independent component analysis.
+
+A kink, an edge or a second mode along a diagonal is nearly invisible in every column. Here `u` is
+``(p, n)``: one row of coordinates for each direction.
+"""
+
+import numpy as np
+from scipy import special
+
+from pmc_ref._core.checks import Array
+
+
+def find_directions(x: Array) -> Array:
+    """Return the matrix whose rows take the points ``(n, p)`` to nearly independent coordinates."""
+    scales = x.std(axis=0)
+    columns = np.ascontiguousarray(((x - x.mean(axis=0)) / scales).T)
+    return np.asarray(_maximize_likelihood(_fast_ica(columns), columns) / scales)
+
+
+def _fast_ica(u: Array, steps: int = 25) -> Array:
+    """Whiten, then rotate to the greatest negentropy by the FastICA iteration (Hyvärinen, 1999).
+
+    Negentropy is approximated by two bounded moments: an odd one for skew, and an even one for
+    peaks and humps (Hyvärinen, 1998).
+    """
+    p, n = u.shape
+    variances, axes = np.linalg.eigh(u @ u.T / n)
+    whitener = axes / np.sqrt(variances) @ axes.T
+    white, rotation, previous = (whitener @ u).astype(np.float32), np.eye(p), 0.0
+    for _ in range(steps):
+        y = rotation.astype(np.float32) @ white
+        squares = y * y
+        bell = np.exp(-squares / 2)
+        odd, even = (y * bell).mean(axis=1), bell.mean(axis=1) - 0.5**0.5
+        a, b = 36 / (8 * 3**0.5 - 9) * odd, 24 / (16 * 3**0.5 - 27) * even
+        if abs((negentropy := a @ odd + b @ even) - previous) * n < 0.1:
+            break
+        previous, a, b = negentropy, a[:, None], b[:, None]
+        slope = (a * (1 - squares) - b * y) * bell
+        curvature = ((a * y * (squares - 3) + b * (squares - 1)) * bell).mean(axis=1)
+        left, _, right = np.linalg.svd(slope @ white.T / n - curvature[:, None] * rotation)
+        rotation = left @ right
+    return np.asarray(rotation @ whitener)
+
+
+def _maximize_likelihood(unmixing: Array, columns: Array, steps: int = 8) -> Array:
+    """Sharpen the directions by Newton's method, a pair at a time (Pham and Garat, 1997).
+
+    Moments cannot line a direction up with an edge closely enough. The likelihood can.
+    """
+    p, n = columns.shape
+    for _ in range(steps):
+        u = unmixing @ columns
+        scales = u.std(axis=1, keepdims=True)
+        unmixing, u = unmixing / scales, u / scales
+        order = u.argsort(axis=1)
+        counts, density = _histogram(np.take_along_axis(u, order, axis=1))
+        # The score, -f'/f, of each group of draws. The outer ones feel the drop to zero.
+        by_group = -np.diff(density, prepend=0, append=0) * n / counts
+        scores = np.empty_like(u)
+        np.put_along_axis(scores, order, by_group.repeat(counts, axis=1), axis=1)
+        gradient = scores @ u.T / n
+        information = np.maximum(by_group**2 @ counts / n, 1) + 0.1  # two Gaussians stay put
+        step = (information * gradient - gradient.T) / (np.outer(information, information) - 1)
+        np.fill_diagonal(step, 0)
+        unmixing = unmixing - step @ unmixing / max(1, 3 * np.abs(step).max())
+        if n * (step * gradient).sum() < p * (p - 1) / 4:
+            break
+    return unmixing
+
+
+def _histogram(ordered: Array) -> tuple[Array, Array]:
+    """Cut sorted rows into groups that shrink towards the ends. Return the groups' sizes, and
+    each row's density between one group's mean and the next's."""
+    n = ordered.shape[1]
+    reach = -special.ndtri(min(max(len(ordered), 6) / n, 0.1))
+    cuts = np.unique(np.round(n * special.ndtr(np.linspace(-reach, reach, int(3 * n**0.2)))))
+    starts = np.r_[0, cuts].astype(int)
+    counts = np.diff(starts, append=n)
+    widths = np.diff(np.add.reduceat(ordered, starts, axis=1) / counts)
+    masses = (counts[1:] + counts[:-1]) / (2 * n)
+    # A chain that stuck has a group of equal draws, which is no evidence of a spike.
+    return counts, masses / np.maximum(widths, 0.01 * widths.min(axis=1, keepdims=True) + 1e-6)

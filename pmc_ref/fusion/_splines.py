@@ -1,0 +1,193 @@
+"""A factor's density along one direction, as a penalised log-spline (Eilers and Marx, 1996).
+
+The log density is linear between knots that follow the draws. The penalty is on third differences
+from knot to knot, so it asks for the same smoothness in a narrow mode as in a long tail.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse, special
+
+from pmc_ref._core.checks import Array
+from pmc_ref.fusion._blocks import Blocks, rounded
+from pmc_ref.fusion._constants import FLEXIBLE_PENALTY
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
+
+
+@dataclass(frozen=True, eq=False)
+class Spline:
+    """A normalised log density through `values` at `knots`, with an exponential tail of mass
+    `tail` at each end. `floor` is the lowest log density of any draw."""
+
+    knots: Array
+    values: Array
+    tail: float
+    floor: float
+
+    @cached_property
+    def masses(self) -> Array:
+        """The probability of the lower tail, of each interval, and of the upper tail."""
+        tops, drops = np.maximum(self.values[1:], self.values[:-1]), np.abs(np.diff(self.values))
+        inner = np.diff(self.knots) * np.exp(tops) * special.exprel(-drops)
+        return np.r_[self.tail, inner, self.tail]
+
+    @cached_property
+    def _table(self) -> tuple[Array, Array, Array]:
+        """The knots, with the log density and the normal score at each, and two more each side."""
+        drops = np.array([30, 1e9])
+        low, high = self.tail / np.exp(self.values[[0, -1]])
+        knots = np.r_[self.knots[0] - low * drops[::-1], self.knots, self.knots[-1] + high * drops]
+        values = np.r_[self.values[0] - drops[::-1], self.values, self.values[-1] - drops]
+        scores = special.ndtri(np.cumsum(self.masses)[:-1] / self.masses.sum())
+        return knots, values, np.r_[-8, -8, scores, 8, 8]
+
+    def __call__(self, u: Array) -> tuple[Array, Array]:
+        """Return the normal scores of the points `u`, and the log density there."""
+        knots, values, scores = self._table
+        return np.interp(u, knots, scores), np.interp(u, knots, values)
+
+    def unseen(self, u: Array) -> Array:
+        """Tell which points lie outside the draws, or in a gap between them."""
+        return np.asarray(np.interp(u, self.knots, self.values, -np.inf, -np.inf) < self.floor)
+
+    def valleys(self) -> Array:
+        """Return the lowest knot between each two modes that hold some of the mass."""
+        v, below = self.values, np.cumsum(self.masses)[:-1]
+        depth = np.minimum(np.maximum.accumulate(v), np.maximum.accumulate(v[::-1])[::-1]) - v
+        is_lowest = (v < np.roll(v, 1)) & (v < np.roll(v, -1))
+        return np.asarray(self.knots[is_lowest & (depth > 0.2) & (abs(below - 0.5) < 0.495)])
+
+    def sharpness(self, u: Array) -> Array:
+        """Return the slope of the log density, less its part that is linear in the normal score,
+        scaled to variance 1. It is how the density feels a small turn of its direction."""
+        knots, values, scores = (column[1:-1] for column in self._table)
+        slopes = np.diff(values) / np.diff(knots)
+        z = np.convolve(np.r_[scores[1], scores[1:-1], scores[-2]], [0.5, 0.5], "valid")
+        slopes -= z * (self.masses @ (slopes * z)) / (self.masses @ z**2)
+        return np.asarray((slopes / np.sqrt(self.masses @ slopes**2))[self.knots.searchsorted(u)])
+
+
+@dataclass(frozen=True, eq=False)
+class Detail:
+    """What a flexible spline along the warp's direction `axis` adds to the chosen log density.
+
+    `change` holds its values at the `knots`. Each row of `change_noise` is what one block of draws
+    added to their error, and `noise` is the same for the chosen density.
+    """
+
+    axis: int
+    knots: Array
+    noise: Array
+    change: Array
+    change_noise: Array
+
+
+def hats(knots: Array, u: Array) -> sparse.csc_array:
+    """Return the matrix ``(knots, n)`` that interpolates from the knots to the points `u`."""
+    place = np.interp(u, knots, np.arange(len(knots)))
+    left = np.minimum(place.astype(int), len(knots) - 2)
+    weights = np.column_stack([left + 1 - place, place - left]).ravel()
+    rows = np.column_stack([left, left + 1]).ravel()
+    return sparse.csc_array((weights, rows, 2 * np.arange(len(u) + 1)), (len(knots), len(u)))
+
+
+class SplineFit:
+    """The spline of the draws `u`, which are in the order of `blocks`, inside `low` to `high`.
+
+    `gain` is its mean log likelihood less a Gaussian's, after Akaike's price.
+    """
+
+    def __init__(self, u: Array, blocks: Blocks, low: float, high: float) -> None:
+        distinct, counts = np.unique(u, return_counts=True)
+        self.blocks, effective = blocks, blocks.effective
+        self.knots = _knots(distinct, counts, int(10 * effective**0.2), low, high)
+        design, m = hats(self.knots, u), len(self.knots)
+        cells = design.indices + m * blocks.labels.repeat(2)
+        # The least and the greatest draw set the ends, and only the others show the shape between.
+        inside = ((u > distinct[0]) & (u < distinct[-1])).repeat(2)
+        self.sums = np.bincount(cells, design.data * inside, m * blocks.count).reshape(-1, m) / len(
+            u
+        )
+        widths = np.diff(self.knots)[:, None]
+        self.nodes = (self.knots[:-1, None] + widths * (1 + _NODES) / 2).ravel()
+        self.lengths = (widths * _WEIGHTS / 2).ravel()
+        self.design = hats(self.knots, self.nodes).toarray()
+        differences = np.diff(np.eye(m), 3, axis=0)
+        self.roughness = differences.T @ differences
+
+        start = np.log((self.sums.sum(axis=0) + 0.1 / len(u)) / (self.design @ self.lengths))
+        self.values, self.inverse, self.penalty, self.free = self._newton(start, self.lengths, None)
+        tail = 0.5 / len(distinct)
+        total = Spline(self.knots, self.values, 0, 0).masses.sum() / (1 - 2 * tail)
+        values = self.values - np.log(total)
+        at_draws = values @ design
+        self.spline = Spline(self.knots, values, tail, float(at_draws.min()))
+        gaussian = -np.log(2 * np.pi * np.e * u.var()) / 2
+        self.gain = float(at_draws.mean() - gaussian - (self.free - 3) / effective)
+
+    def _newton(
+        self, values: Array, lengths: Array, penalty: float | None
+    ) -> tuple[Array, Array, float, float]:
+        """Maximise the penalised likelihood, with quadrature weights `lengths`. Without a
+        `penalty`, find the one of greatest marginal likelihood (Wood and Fasiolo, 2017).
+
+        Returns the values, the inverse Hessian, the penalty and the degrees of freedom.
+        """
+        effective, target = self.blocks.effective, self.sums.sum(axis=0)
+        weight = 10 / effective if penalty is None else penalty
+        for _ in range(40):
+            masses = self.design * (lengths * np.exp(values @ self.design))
+            gram = masses @ self.design.T
+            inverse = np.linalg.inv(gram + weight * self.roughness)
+            gradient = target - masses.sum(axis=1) - weight * self.roughness @ values
+            step = inverse @ gradient
+            values = values + step / max(1, step.max() / 2)
+            free, previous = float(np.vdot(inverse, gram)), weight
+            if penalty is None:
+                rough = values @ self.roughness @ values + 1e-12
+                weight = min(max(free - 3, 0.1) / (effective * rough), 1e3)
+            if effective * step @ gradient < 0.1 and 0.7 < weight / previous < 1.4:
+                break
+        return values, inverse, previous, free
+
+    def detail(
+        self, axis: int, parametric: Callable[[Array], tuple[Array, Array]] | None
+    ) -> Detail:
+        """Compare a flexible spline with the chosen density: this spline, or a `parametric` one,
+        which gives normal scores and log densities as a `Spline` does."""
+        penalty = min(self.penalty / 10, FLEXIBLE_PENALTY)
+        residuals = self.blocks.centred(self.sums)
+        if parametric is None:
+            start, lengths, noise = self.values, self.lengths, residuals @ self.inverse
+        else:
+            start, noise = np.zeros(len(self.knots)), np.zeros_like(residuals)
+            lengths = self.lengths * np.exp(parametric(self.nodes)[1])
+        values, inverse, *_ = self._newton(start, lengths, penalty)
+        # The joint fit has the mean and the variance of the normal scores, and their noise.
+        z = self.spline(self.knots)[0]
+        known = np.column_stack([np.ones_like(z), z, z**2])
+        gram = (self.design * (self.lengths * np.exp(self.values @ self.design))) @ self.design.T
+        rest = np.eye(len(z)) - gram @ known @ np.linalg.solve(known.T @ gram @ known, known.T)
+        noise, change_noise = rounded(noise @ rest), rounded((residuals @ inverse - noise) @ rest)
+        return Detail(axis, self.knots, noise, (values - start) @ rest, change_noise)
+
+
+def _knots(distinct: Array, counts: Array, size: int, low: float, high: float) -> Array:
+    """Space knots evenly in the sum of two measures, from the least draw to the greatest.
+
+    The normal score brings knots close at an edge. The integral of the density's square root puts
+    some into the gaps between modes.
+    """
+    scores = special.ndtri((np.cumsum(counts) - counts / 2) / counts.sum())
+    roots = np.r_[0, np.cumsum(np.sqrt(np.diff(distinct) * (counts[1:] + counts[:-1])))]
+    place = scores / np.ptp(scores) + roots / roots[-1]
+    knots = np.interp(np.linspace(place[0], place[-1], size), place, distinct)
+    # The draws end a little past the last one, or at a bound that is as near as the next few.
+    for end, inner, bound in (0, 5, low), (-1, -6, high):
+        step = distinct[end] - distinct[inner]
+        knots[end] = bound if abs(bound - distinct[end]) < abs(step) else distinct[end] + step / 10
+    return np.asarray(np.unique(knots))
