@@ -9,6 +9,7 @@ from scipy import stats
 
 from pmc_ref import PMCError
 from pmc_ref.validate import _budget, check_kernel, check_posterior
+from pmc_ref.validate.gallery._fault import accept
 from tests.kernels import shrink, standard_normal
 
 NORMAL, PLANE = standard_normal(1), standard_normal(2)
@@ -178,3 +179,10 @@ def test_a_posterior_step_with_a_state(rng):
     assert (
         check_posterior(PRIOR, simulate, partial(step, goes_wrong=5), **options).verdict == "fail"
     )
+
+
+def test_one_proposal_for_all_rows_is_named(rng):
+    def step(x, rng):
+        return accept(PLANE.log_density, x, x + 0.7 * rng.normal(size=2), rng)
+
+    assert "same random proposal" in check_kernel(step, PLANE, rng=rng, batch=200).reason

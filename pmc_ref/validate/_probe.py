@@ -33,7 +33,8 @@ class Traits:
     """What the probe found."""
 
     ensemble: bool  # rows interact, or have not been shown not to
-    shares_random_numbers: bool = False
+    shares_random_numbers: bool = False  # all of them, between its rows
+    shares_proposals: bool = False  # though not the decisions to accept
     objection: str = ""  # why a pass would mean nothing
 
 
@@ -80,8 +81,12 @@ def probe(kernel: Kernel, starts: Starts, budget: Budget, rng: np.random.Generat
     results = np.array([step(x[copies], data and data[copies], seed) for seed in seeds])
     if (results == results[0]).all() and len(np.unique(results[0], axis=0)) >= 3:
         return Traits(False, objection=_RESEEDS)
-    together = n > 1 and (results == results[:, :1]).all()
-    return Traits(False, bool(together and len(np.unique(results, axis=0)) == 3))
+    if n > 1 and (results == results[:, :1]).all():
+        return Traits(False, shares_random_numbers=len(np.unique(results, axis=0)) == 3)
+    moved = [y[(y != x[0]).any(axis=1)] for y in results]
+    places = [np.unique(y, axis=0) for y in moved if len(y) > 1]
+    alike = continuous.all() and len(places) > 1 and all(len(y) == 1 for y in places)
+    return Traits(False, shares_proposals=bool(alike and np.ptp(places, axis=0).any()))
 
 
 def _require_same_point(x: Array, found: Array) -> None:

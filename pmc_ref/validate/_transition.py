@@ -22,8 +22,11 @@ CAUSES = (
     "clipped at a boundary, an update that reads stale values, a wrong conditional or envelope, or "
     "random numbers shared between rows"
 )
-#: By default, a step that takes one point gets this many calls, and one with a `batch` this many.
-_SINGLE_CALLS, _BATCH_CALLS = 100_000, 3000
+#: The default steps of a function that takes one point.
+_SINGLE_STEPS = 100_000
+#: A step with a `batch` is mostly a library's, and dearer than a few lines of NumPy. By default it
+#: gets at most so many steps, and so many calls.
+_BATCH_STEPS, _BATCH_CALLS = 400_000, 10_000
 #: A fault in a cache or a momentum shows only in the steps after the one that made it.
 _STEPS_WITH_STATE = 8
 
@@ -76,6 +79,13 @@ def judge_kernel(
         raise PMCError(
             f"step gives every row the same random numbers; draw them for each row, or {ONE_POINT}"
         )
+    if traits.shares_proposals and report.verdict == "fail":
+        finding = (
+            "the rows are not independent: copies of one point got the same random proposal. Each "
+            "chain alone may be right, but together they are worth fewer than they seem. Draw a "
+            "proposal for each row."
+        )
+        return judge.report("fail", finding, report.size)
     if traits.objection and report:
         return judge.report("inconclusive", traits.objection, report.size, report.evidence)
     barely_moves = report.verdict == "inconclusive" and report.resolution > 2
@@ -87,10 +97,11 @@ def judge_kernel(
 def _default_steps(kernel: Kernel, layout: Layout) -> int:
     """Return the steps that take about a second, if the step is cheap."""
     if not kernel.vectorized:
-        return _SINGLE_CALLS
+        return _SINGLE_STEPS
     steps = round(7 * affordable(layout), -4)
     if kernel.batch:
-        return max(min(steps, _BATCH_CALLS * kernel.batch), _SINGLE_CALLS, 200 * kernel.batch)
+        most = min(steps, _BATCH_STEPS, _BATCH_CALLS * kernel.batch)
+        return max(most, _SINGLE_STEPS, 150 * kernel.batch)
     return steps
 
 
