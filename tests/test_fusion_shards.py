@@ -19,6 +19,27 @@ def broken(x):
     raise OSError("the disk is gone")
 
 
+def few_at_a_time(centre, x):
+    if len(x) > 4000:
+        raise MemoryError("too many points")
+    return normal(centre, x)
+
+
+class Travelling:
+    """A shard that notes in a file each time that it is unpacked from a message."""
+
+    def __init__(self, centre, log):
+        self.centre, self.log = centre, log
+
+    def __call__(self, x):
+        return normal(self.centre, x)
+
+    def __setstate__(self, state):
+        self.__dict__.update(state)
+        with self.log.open("a") as file:
+            print(self.centre, file=file)
+
+
 def fatal(x):
     os._exit(1)
 
@@ -68,7 +89,47 @@ def client(tmp_path_factory):
 def test_the_product_of_three_normals(alone):
     result = alone.estimate(lambda x: np.stack([x, (x - 1) ** 2], axis=1))
     assert covers(result, [[1], [1 / 3]])
-    assert not covers(result, [[1], [1]])
+    assert not covers(result, [[1.02], [1 / 3]])
+    assert covers(alone.log_normalizer, np.log(2 * np.pi / 3) - 2)
+
+
+def test_local_parameters_are_combined_from_draws():
+    product = run(columns=0)
+    assert "from draws alone, as some parameters are local" in product.method
+    assert (product.rounds, product.log_normalizer) == (0, None)
+    assert covers(product.estimate(), 1)
+
+
+def test_reordered_columns_of_pointwise_densities_are_still_refined():
+    shards = [lambda x, c=c: -((x[0] - c) ** 2 + (x[1] - 5) ** 2) / 2 for c in (0, 1)]
+    product = run(shards, names=["a", "b"], columns=["b", "a"], vectorized=False, chains=4)
+    assert product.names == ("b", "a")
+    assert product.rounds > 0
+    assert covers(product.estimate(), [5, 0.5])
+
+
+def test_each_shard_gets_its_own_gradient():
+    gradients = [partial(np.subtract, centre) for centre in (0, 1, 2)]
+    assert covers(run(gradients=gradients).estimate(), 1)
+    with pytest.raises(fusion.ShardError, match="gradient") as caught:
+        run(gradients=gradients[::-1])
+    assert list(caught.value.failures) == [0, 2]
+    with pytest.raises(PMCError, match="one entry for each"):
+        run(gradients=gradients[0])
+
+
+@pytest.mark.parametrize("where", ["pool", "dask"])
+def test_data_do_not_travel_once_a_round(where, request, tmp_path):
+    workers = 2 if where == "pool" else request.getfixturevalue("client").map
+    log = tmp_path / "unpacked"
+    log.touch()
+    rng = np.random.default_rng(0)
+    shards = [Travelling(centre, log) for centre in (0, 1)]
+    start = [rng.normal([[[30]], [[-20]]], 1, (2, 200, 2))]  # so poor that it takes several rounds
+    product = fusion.refine(start, shards, rng=rng, workers=workers)
+    assert covers(product.estimate(), 0.5)
+    assert product.rounds > 3
+    assert log.read_text().count("0") <= 3  # each of two workers, and Dask's scheduler
 
 
 def test_equal_shards_get_different_generators():
@@ -108,7 +169,21 @@ def test_a_failed_shard_is_named_and_the_rest_are_kept(where, alone, request):
     first, missing, last = caught.value.summaries
     assert missing is None
     assert list(caught.value.failures) == [1]
-    assert outcome(run([first, SHARDS[1], last])) == outcome(alone)
+    assert outcome(run(done=[first, None, last])) == outcome(alone)
+
+
+def test_a_shard_that_fails_while_refining_loses_no_summary(alone):
+    with pytest.raises(fusion.ShardError, match=r"shard 2 failed.*too many") as caught:
+        run([*SHARDS[:2], partial(few_at_a_time, 2)])
+    assert list(caught.value.failures) == [2]
+    assert all(caught.value.summaries)
+    assert outcome(run(done=caught.value.summaries)) == outcome(alone)
+
+
+def test_a_summary_in_place_of_a_shard_rules_out_refining(alone):
+    product = run([alone.summaries[0], *SHARDS[1:]])
+    assert "from draws alone" in product.method
+    assert outcome(product)[1:] == outcome(run(refine=False))[1:]
 
 
 def test_a_dead_process_loses_no_finished_summary(alone):
@@ -117,17 +192,19 @@ def test_a_dead_process_loses_no_finished_summary(alone):
         pytest.raises(fusion.ShardError, match="shard 2") as caught,
     ):
         run([*SHARDS[:2], fatal], workers=pool.map)
-    assert outcome(run([*caught.value.summaries[:2], SHARDS[2]])) == outcome(alone)
+    assert outcome(run(done=caught.value.summaries)) == outcome(alone)
 
 
 def test_summaries_are_kept_when_they_cannot_be_combined():
     with pytest.raises(fusion.ShardError, match="do not overlap") as caught:
-        run([SHARDS[0], partial(normal, 20)])
+        run([SHARDS[0], partial(normal, 20)], refine=False)
     assert isinstance(caught.value.__cause__, OverlapError)
     assert [summary.mean.round().tolist() for summary in caught.value.summaries] == [
         [0, 0],
         [20, 20],
     ]
+    refined = run([SHARDS[0], partial(normal, 20)], done=caught.value.summaries)
+    assert covers(refined.estimate(), 10)
 
 
 def test_a_lambda_for_a_pool_is_explained():

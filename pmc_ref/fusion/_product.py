@@ -7,23 +7,26 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from pmc_ref._core.checks import (
-    Array,
-    PointFunction,
-    as_array,
-    as_count,
-    check_rng,
-    evaluate_h,
-    show,
-    unit_of,
+from pmc_ref._core.checks import Array, PointFunction, as_count, check_rng, evaluate_h, show
+from pmc_ref._stats import means
+from pmc_ref._stats.quantiles import (
+    as_probabilities,
+    mean_and_sd,
+    quantile_errors,
+    weighted_quantiles,
 )
-from pmc_ref.errors import PMCError
-from pmc_ref.fusion._integrate import WeightedPoints
+from pmc_ref._stats.weights import systematic_resample
+from pmc_ref.errors import PMCError, Remedy
+from pmc_ref.fusion._points import WeightedPoints
 from pmc_ref.fusion._summary import Summary
 from pmc_ref.results import Estimate
 
 #: Error bars are worked out for about this many numbers at once, which bounds the memory.
 BATCH = 2**21
+#: With more quantiles than this, the errors of their probabilities are interpolated.
+MOST_LEVELS = 41
+#: Tails are judged no further out than this many draws would go, well short of the last points.
+MOST_REACH = 1e7
 
 
 class ModelError(Protocol):
@@ -55,6 +58,10 @@ class Product:
         The share of each factor's draws that lie further from its mean than the product's centre.
     extrapolated : bool
         Whether the answer rests on a fit where some factor has almost no draws.
+    log_normalizer : Estimate or None
+        After refining, the log of the integral of the product of the log densities as given.
+    rounds : int
+        How many times each shard was asked for its log densities. It is 0 without refining.
     """
 
     names: tuple[str, ...] | None
@@ -62,8 +69,11 @@ class Product:
     summaries: tuple[Summary, ...]
     overlap: Array | None = None
     extrapolated: bool = False
+    log_normalizer: Estimate | None = None
+    rounds: int = 0
     _points: WeightedPoints
     _model_error: ModelError | None = None
+    _bounds: Array | None = None  # those that refining kept to
 
     @property
     def dim(self) -> int:
@@ -86,28 +96,17 @@ class Product:
         >>> print(product.estimate(lambda x: x[:, 0] ** 2).value.round(1))
         0.8
         """
-        values = self._evaluate(h)
+        points, values = self._points, self._evaluate(h)
         flat = values.reshape(len(values), -1).astype(float)
-        unit = unit_of(flat)
+        unit = means.unit_of(flat)
         flat /= unit
-        value = self._points.mean(flat)
-        pulls = self._points.weights[:, None] * (flat - value)
-        scale = np.abs(pulls).sum(axis=0) + 1e-300
-        indicator = ((flat == flat.min(axis=0)) | (flat == flat.max(axis=0))).all(axis=0)
-        if (((pulls / scale) ** 2).sum(axis=0) > 0.05)[~indicator].any():
-            raise PMCError(
-                "the mean of h rests on a few extreme points, and may not exist; "
-                "estimate a probability, a quantile or a bounded function instead"
-            )
-        stderr, extrapolated = self._stderr(flat - value)
-        # An event that no point met may only be rare.
-        unmet = np.ptp(flat, axis=0) == 0 if values.dtype == bool else ~flat.any(axis=0)
-        stderr[unmet] = 1 / len(flat)
-        spread = (pulls * (flat - value)).sum(axis=0)
-        sizes = spread[stderr > 0] / stderr[stderr > 0] ** 2
-        effective = float(sizes[sizes > 1e-9].min()) if (sizes > 1e-9).any() else None
-        shape = values.shape[1:]
-        result = self._result(*((x * unit).reshape(shape)[()] for x in (value, stderr)))
+        value = points.mean(flat)
+        flat -= value
+        means.require_mean(flat, points.weights, self._reach(flat))
+        stderr, extrapolated = self._stderr(flat)
+        effective = means.effective_draws(points.weights @ flat**2, stderr)
+        stderr = stderr * unit + means.unseen_error(h, points.x, values, points.effective)
+        result = self._result(*(x.reshape(values.shape[1:])[()] for x in (value * unit, stderr)))
         return replace(result, effective_draws=effective, extrapolated=extrapolated)
 
     def quantiles(self, probabilities: ArrayLike = (0.025, 0.5, 0.975)) -> Estimate:
@@ -124,22 +123,20 @@ class Product:
         >>> print(product.quantiles([0.1, 0.9]).value[:, 0].round(1))
         [0.1 0.9]
         """
-        levels = as_array(probabilities, "probabilities")
-        if levels.ndim > 1 or not levels.size or not ((levels > 0) & (levels < 1)).all():
-            raise PMCError(f"probabilities must be a list between 0 and 1, not {probabilities!r}")
-        x, weights = self._points.x, self._points.weights
+        levels = as_probabilities(probabilities)
+        x, weights, wanted = self._points.x, self._points.weights, levels.ravel()
 
         def inverse(levels: Array) -> Array:
-            columns = zip(x.T, levels.T, strict=True)
-            return np.column_stack([_quantiles(column, weights, q) for column, q in columns])
+            columns = zip(x.T, np.broadcast_to(levels, (len(levels), self.dim)).T, strict=True)
+            return np.column_stack([weighted_quantiles(c, weights, q) for c, q in columns])
 
-        grid = np.repeat(levels.reshape(-1, 1), self.dim, axis=1)
-        value, errors = inverse(grid), []
-        for part in np.array_split(value, min(1 + len(x) * value.size // BATCH, len(value))):
-            below = (x[:, None] <= part).reshape(len(x), -1).astype(float)
-            errors.append(self._stderr(below - weights @ below)[0])
-        error = np.concatenate(errors).reshape(grid.shape) + 0.1 / len(x)
-        stderr = (inverse(grid + 2 * error) - inverse(grid - 2 * error)) / 4
+        scores = special.ndtri(wanted)
+        knots = np.unique(scores)
+        if len(knots) > MOST_LEVELS:
+            knots = np.linspace(knots[0], knots[-1], MOST_LEVELS)
+        at_knots = self._probability_errors(inverse(special.ndtr(knots)[:, None]))
+        errors = np.column_stack([np.interp(scores, knots, column) for column in at_knots.T])
+        value, stderr = inverse(wanted[:, None]), quantile_errors(inverse, wanted[:, None], errors)
         shape = (*levels.shape, self.dim)
         return self._result(value.reshape(shape), stderr.reshape(shape))
 
@@ -153,20 +150,16 @@ class Product:
         >>> fusion.fuse(rng.normal(size=(20_000, 4, 1)), rng=rng).summary()["sd"].value.round(1)
         array([0.5])
         """
-        mean = self.estimate()
-        variance = self.estimate(lambda x: (x - mean.value) ** 2)
-        sd = np.sqrt(variance.value)
-        return {
-            "mean": mean,
-            "sd": replace(variance, value=sd, stderr=variance.stderr / (2 * sd)),
-            "quantiles": self.quantiles(probabilities),
-        }
+        quantiles = self.quantiles(probabilities)
+        mean, sd = mean_and_sd(self.estimate, self._points.mean(self._points.x))
+        return {"mean": mean, "sd": sd, "quantiles": quantiles}
 
     def sample(self, size: int, *, rng: np.random.Generator) -> Array:
         """Return `size` draws ``(size, p)`` of the product, by resampling weighted points.
 
         They share the product's own error, so take error bars from `estimate`, not from their
-        scatter.
+        scatter. A refined product has only the points of its last round, so draws repeat once
+        `size` passes about half their number: refine with a larger ``size`` if that matters.
 
         Examples
         --------
@@ -181,12 +174,11 @@ class Product:
         if source := self._points.source:
             # With this many fresh points, hardly any has the weight to be drawn twice.
             count = int(size * min(len(x) * weights.max(), 10)) + 20_000
-            batches = [source.independent(20_000, rng) for _ in range(count // 20_000)]
+            batches = [source(20_000, rng) for _ in range(count // 20_000)]
             x, log_weights = (np.concatenate(part) for part in zip(*batches, strict=True))
             weights = special.softmax(log_weights)
         order = rng.permutation(len(x))
-        ticks = (np.arange(size) + rng.random()) / size
-        return x[rng.permutation(order[np.searchsorted(np.cumsum(weights[order])[:-1], ticks)])]
+        return x[rng.permutation(order[systematic_resample(weights[order], size, rng.random())])]
 
     def _evaluate(self, h: PointFunction | None) -> NDArray[Any]:
         """Return h at the points. It may be undefined in a fit's far tail, past all the draws."""
@@ -201,8 +193,31 @@ class Product:
         worst = np.argmax(bad * weights)
         raise PMCError(
             f"h returned {show(values[worst])} at the point {show(x[worst])}; it must be "
-            "finite wherever the product has mass. If the support ends before that, give bounds"
+            "finite wherever the product has mass",
+            remedies=[Remedy("if the support ends before that, give bounds", "bounds=")],
         )
+
+    def _reach(self, deviations: Array) -> float:
+        """Return how many plain draws would see as far into the tails of h as the points do.
+
+        Importance sampling sees far enough to tell a log-normal tail from a power law. A fit's
+        tails are only extrapolated, and do not count.
+        """
+        reach = self._points.effective
+        if self._model_error is None:
+            furthest = np.argpartition(np.abs(deviations), -10, axis=0)[-10:]
+            reach = max(reach, 1 / self._points.weights[furthest].mean(axis=0).max())
+        return float(np.clip(reach, means.DRAWS_FOR_SHAPE, MOST_REACH))
+
+    def _probability_errors(self, thresholds: Array) -> Array:
+        """Return the errors of the probabilities that each coordinate is below ``(levels, p)``."""
+        x, weights, errors = self._points.x, self._points.weights, []
+        count = thresholds.size
+        for part in np.array_split(np.arange(count), min(1 + len(x) * count // BATCH, count)):
+            below = (x[:, part % self.dim] <= thresholds.flat[part]).astype(float)
+            errors.append(self._stderr(below - weights @ below)[0])
+        # No probability is resolved more finely than the weight of a point.
+        return np.hypot(np.concatenate(errors), 0.3 / len(x)).reshape(thresholds.shape)
 
     def _stderr(self, deviations: Array) -> tuple[Array, bool]:
         """Return the standard errors of means, and whether any rests on extrapolation."""
@@ -217,13 +232,10 @@ class Product:
         return Estimate(value, stderr, self.method, None, overlap, self.extrapolated, self.names)
 
     def __repr__(self) -> str:
-        overlap = "" if self.overlap is None else f", least overlap={self.overlap.min():.2g}"
+        if self.overlap is None:
+            return f"Product(p={self.dim}, {self.method})"
         note = ", extrapolated" if self.extrapolated else ""
-        return f"Product({len(self.summaries)} factors, p={self.dim}{overlap}{note})"
-
-
-def _quantiles(values: Array, weights: Array, levels: Array) -> Array:
-    order = np.argsort(values)
-    return np.asarray(
-        np.interp(levels, np.cumsum(weights[order]) - weights[order] / 2, values[order])
-    )
+        return (
+            f"Product({len(self.summaries)} factors, p={self.dim}, "
+            f"least overlap={self.overlap.min():.2g}{note})"
+        )
