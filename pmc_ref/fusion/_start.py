@@ -125,7 +125,7 @@ def _sketch(item: Summary | Sketch | DrawsLike, k: int, columns: Columns) -> Ske
 
 
 def _sketch_summary(summary: Summary) -> Sketch:
-    return Sketch(summary.names, summary.mean, summary.cov, summary._outline, summary.bounds)
+    return Sketch(summary.names, summary.mean, summary.cov, summary._fit.outline, summary.bounds)
 
 
 def _sketch_product(product: Product) -> Sketch:
