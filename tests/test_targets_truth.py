@@ -172,3 +172,24 @@ def test_a_fault_too_slight_to_see_does_not_reach_the_truth():
 )
 def test_a_consistent_target_is_kept(law):
     assert targets.as_target(law).borrows_sampler
+
+
+class CutShort(stats.rv_continuous):
+    """A Cauchy density, whose CDF is rounded to 0 and 1 far too soon."""
+
+    def _pdf(self, x):
+        return stats.cauchy.pdf(x)
+
+    def _cdf(self, x):
+        return np.where(abs(x) < 300, stats.cauchy.cdf(x), x > 0)
+
+
+class Shifted(CutShort):
+    def _cdf(self, x):
+        return super()._cdf(x - 0.1)
+
+
+def test_a_cdf_that_breaks_down_gives_way_to_the_density():
+    assert targets.as_target(CutShort(name="cut")()).cdf(-1e4) == pytest.approx(1e-4 / np.pi, 1e-4)
+    with pytest.raises(PMCError, match="contradicts itself"):
+        targets.as_target(Shifted(name="shifted")())

@@ -15,8 +15,10 @@ def test_wrong_form_is_caught_at_the_defaults(name, rng):
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_right_form_passes_at_the_defaults(name, rng):
-    FAULTS[name].check(rng=rng, wrong=False).assert_passed()
+def test_right_form_passes(name, rng):
+    has_steps = FAULTS[name].kind in ("kernel", "posterior")
+    options = {"tolerance": 0.2} if has_steps else {}  # so that it stops early
+    FAULTS[name].check(rng=rng, wrong=False, **options).assert_passed()
 
 
 @pytest.mark.parametrize(

@@ -119,8 +119,8 @@ for fault in (*CLASSIC, *SUBTLE):
 # Give a ``tolerance``, and such a check is inconclusive instead.
 
 langevin = FAULTS["unadjusted_langevin"]
-short = langevin.check(rng=rng, budget=3000)
-demanding = langevin.check(rng=rng, budget=3000, tolerance=0.02)
+short = langevin.check(rng=rng, budget=15_000)
+demanding = langevin.check(rng=rng, budget=15_000, tolerance=0.02)
 print(short, demanding, sep="\n\n")
 
 # %%
@@ -140,6 +140,29 @@ assert (short.verdict, demanding.verdict) == ("pass", "inconclusive")
 assert "fail" not in of_step.verdict
 assert not of_run
 # sphinx_gallery_end_ignore
+
+# %%
+# A whole fit
+# -----------
+# ``check_fit`` needs no step, and no exact posterior. It draws a parameter from the prior,
+# simulates data, and asks your code for posterior draws. The true parameter is then one more draw
+# from that posterior, so its rank among yours is uniform. Here the posterior is
+# :math:`N(y / 2, 1 / 2)`, and the wrong fit takes that variance for a standard deviation.
+
+_, axs = plt.subplots(1, 2, figsize=(8, 3), layout="constrained")
+for sd, ax in zip((0.5**0.5, 0.5), axs, strict=True):
+    report = validate.check_fit(
+        {"mu": stats.norm()},
+        lambda theta, rng: rng.normal(theta["mu"]),
+        lambda y, rng, sd=sd: {"mu": rng.normal(y / 2, sd, size=100)},
+        rng=rng,
+    )
+    plot.ranks(report, ax=ax)
+    print(report, end="\n\n")
+    # sphinx_gallery_start_ignore
+    assert report.verdict == ("fail" if sd == 0.5 else "pass")
+    # sphinx_gallery_end_ignore
+plt.show()
 
 # %%
 # Exercises

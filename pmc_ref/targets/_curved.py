@@ -21,8 +21,8 @@ class Banana(Formula):
         return -0.5 * squares - np.log(2 * np.pi * self._scale)
 
     def _gradient(self, x: Array) -> Array:
-        pull = self._ridge(x) - x[:, 1]
-        return np.column_stack([x[:, 0] * (2 * self._curvature * pull - self._scale**-2), pull])
+        gap = self._ridge(x) - x[:, 1]
+        return np.column_stack([x[:, 0] * (2 * self._curvature * gap - self._scale**-2), gap])
 
     def _sample(self, size: int, rng: np.random.Generator) -> Array:
         x = rng.standard_normal((size, 2))

@@ -68,10 +68,10 @@ class EightSchools(Hierarchy):
 
     def _gradient(self, x: Array) -> Array:
         squared, mu, theta = np.exp(2 * x[:, :1]), x[:, 1:2], x[:, 2:]
-        pulls = (theta - mu) / squared
-        along = (pulls * (theta - mu)).sum(axis=1, keepdims=True) - 7 - 2 / (1 + 25 / squared)
-        of_mu = pulls.sum(axis=1, keepdims=True) - mu / 25
-        return np.hstack([along, of_mu, (self.Y - theta) / self.VARIANCES - pulls])
+        slopes = (theta - mu) / squared
+        along = (slopes * (theta - mu)).sum(axis=1, keepdims=True) - 7 - 2 / (1 + 25 / squared)
+        of_mu = slopes.sum(axis=1, keepdims=True) - mu / 25
+        return np.hstack([along, of_mu, (self.Y - theta) / self.VARIANCES - slopes])
 
     @staticmethod
     def _log_prior(log_tau: Any, xp: Any) -> Any:
@@ -160,9 +160,9 @@ class StackLoss(Hierarchy):
 
     def _gradient(self, x: Array) -> Array:
         error, precision = x[:, 1:] - self._fitted, np.exp(-2 * x[:, :1])
-        pulls = error @ self._gram
-        squares = self._misfit + (error * pulls).sum(axis=1, keepdims=True)
-        return np.hstack([squares * precision - self._count, -pulls * precision])
+        weighted = error @ self._gram
+        squares = self._misfit + (error * weighted).sum(axis=1, keepdims=True)
+        return np.hstack([squares * precision - self._count, -weighted * precision])
 
     def _log_marginal(self, first: Any, xp: Any = np) -> Any:
         return ((4 - self._count) * first - self._misfit / 2 * xp.exp(-2 * first))[:, 0]

@@ -1,5 +1,6 @@
 """SciPy's distributions on the line, with draws that owe nothing to SciPy's samplers."""
 
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -17,6 +18,8 @@ from pmc_ref.targets._table import AIM, LIMIT, InverseTable, refine
 _PAST_WHOLE_NUMBERS = 1e-3
 #: The most by which a law's formulas may disagree on a probability: too little for a check to see.
 _MISMATCH = 1e-5
+#: Quadrature takes some 100,000 points, so a density must take under this many seconds for one.
+_SLOWEST = 3e-4
 
 
 class Univariate(Target):
@@ -94,6 +97,13 @@ class Univariate(Target):
         return InverseTable(cells + np.c_[[1, 1, 0, 0, 0]] * self._shift, discrete=self.discrete)
 
     def _cells_from_density(self, low: float, high: float, landmarks: Array) -> Array:
+        started = time.process_time()
+        self._unshifted(np.clip(self.parameters.get("loc", 0) + np.arange(-50.0, 50), low, high))
+        if time.process_time() - started > 100 * _SLOWEST:
+            raise PMCError(
+                f"{self.name} cannot serve as the truth: SciPy has no CDF for it that holds in the "
+                "tails, and its density is too slow to integrate"
+            )
         add = add_up if self.discrete else integrate
         integral = add(self._unshifted, low, high, landmarks, self.name)
         if not abs(integral.log_total) < _MISMATCH:
@@ -140,6 +150,8 @@ class Univariate(Target):
                     break
                 x, step = float(np.clip(centre + side * step, low, high)), 2 * step
                 knots.append(x)
+            if low < x < high and density(np.array([x]))[0] * abs(x - centre) > 10 * LIMIT:
+                raise PMCError(f"the CDF of {self.name} ends at {x:g}, but its density goes on")
         if len(knots) == 2 and not self.discrete:
             knots.append(sum(knots) / 2)
         cells = refine(np.unique(knots), masses, density, self.name, discrete=self.discrete)
@@ -152,12 +164,13 @@ class Univariate(Target):
 
 
 class Independent(Target):
-    """Independent coordinates. Those that share a distribution are evaluated together."""
+    """Independent coordinates. `whole` is SciPy's object for all of them, which is faster."""
 
-    def __init__(self, coordinates: Sequence[Univariate], name: str) -> None:
+    def __init__(self, coordinates: Sequence[Univariate], whole: Any, name: str) -> None:
         low, high = np.hstack([np.array(c.support) for c in coordinates])
         super().__init__(name, len(coordinates), low, high)
         self._coordinates, self.discrete = tuple(coordinates), coordinates[0].discrete
+        self._whole = whole
         self._columns: dict[Univariate, list[int]] = {}
         for j, coordinate in enumerate(coordinates):
             self._columns.setdefault(coordinate, []).append(j)
@@ -167,11 +180,10 @@ class Independent(Target):
         return self._coordinates
 
     def _log_density(self, x: Array) -> Array:
-        total = np.zeros(len(x))
-        for law, columns in self._columns.items():
-            values = law.log_density(x[:, columns].reshape(-1, 1))
-            total += values.reshape(len(x), len(columns)).sum(axis=1)
-        return total
+        values = np.asarray(self._whole.logpmf(x) if self.discrete else self._whole.logpdf(x))
+        for j in np.flatnonzero(~np.isfinite(values).all(axis=0)):  # poles and edges need care
+            values[:, j] = self._coordinates[j].log_density(x[:, j])
+        return np.asarray(values.sum(axis=1))
 
     def _sample(self, size: int, rng: np.random.Generator) -> Array:
         x = np.empty((size, self.dim))
@@ -212,7 +224,7 @@ def of_frozen(frozen: Any) -> Target:
             law.family, law.has_cdf = str(family.name), type(family)._cdf is not generic
             law.points = family.xk + float(own.get("loc", 0)) if hasattr(family, "xk") else None
         coordinates.append(made[key])
-    return coordinates[0] if low.size == 1 else Independent(coordinates, name)
+    return coordinates[0] if low.size == 1 else Independent(coordinates, frozen, name)
 
 
 def of_variable(variable: Any) -> Target:
@@ -225,7 +237,7 @@ def of_variable(variable: Any) -> Target:
         Univariate(partial(_call_variable, variable, j), name, support, discrete, {})
         for j, support in enumerate(zip(np.ravel(low), np.ravel(high), strict=True))
     ]
-    return coordinates[0] if len(coordinates) == 1 else Independent(coordinates, name)
+    return coordinates[0] if len(coordinates) == 1 else Independent(coordinates, variable, name)
 
 
 def _call_family(family: Any, arguments: dict[str, Any], method: str, *x: Array) -> Any:

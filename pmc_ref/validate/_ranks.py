@@ -167,7 +167,7 @@ class Ranks:
                 found.append(Statistic(label, j, shape, share, meanings, columns, False, kind))
         for j, name in enumerate(self.names[:p]):
             unlike = (f"makes the wrong use of the data for {name}",) * 2
-            pulls = (
+            follows = (
                 f"follows the data too little in {name}",
                 f"follows the data too far in {name}",
             )
@@ -175,7 +175,7 @@ class Ranks:
             found += [
                 Statistic(f"location of {label}", row, SIDE, 0.1 / p, unlike, (j,), True),
                 Statistic(f"scale of {label}", row, OUTER, 0.1 / p, unlike, (j,), True),
-                Statistic(f"dependence of {name} on the data", row + p, SIDE, 0.3 / p, pulls, (j,)),
+                Statistic(f"dependence of {name} on the data", row + p, SIDE, 0.3 / p, follows, (j,)),
             ]
         for k, pair in enumerate(self.pairs):
             label, row = f"correlation of {self._both(pair)}", count + 2 * p + k
