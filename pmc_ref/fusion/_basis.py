@@ -7,6 +7,7 @@ from math import comb, sqrt
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from pmc_ref._core.checks import Array
@@ -42,9 +43,12 @@ class Basis:
         self.levels += [(self.rows[(p - 1,) * d] + 1, d) for d in (3, 4, 6) if d <= degree]
 
     @cached_property
-    def cubic(self) -> list[int]:
-        """The positions of the terms of degree 3."""
-        return [*self.radial[:-1], *(row for term, row in self.rows.items() if len(term) == 3)]
+    def degrees(self) -> NDArray[np.intp]:
+        """Each term's degree."""
+        degrees = np.full(self.size, 3)
+        degrees[list(self.rows.values())] = list(map(len, self.rows))
+        degrees[self.radial[-1:]] = 4
+        return degrees
 
     def __call__(self, z: Array, count: int, only: Container[int] | None = None) -> Array:
         """Evaluate the first `count` terms at points ``(p, ...)``, as ``(count, ...)``.

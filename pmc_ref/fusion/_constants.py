@@ -27,7 +27,7 @@ POOLING_EVIDENCE = 4.0
 FLEXIBLE_PENALTY = 0.01
 #: A misfit too small for one factor to show adds up over K factors, while noise grows like √K.
 #: With this many other factors, the estimate is halfway between the chosen and the flexible fits.
-HALFWAY_FACTORS = 5.0
+HALFWAY_FACTORS = 4.0
 
 # The error bar ------------------------------------------------------------------------------------
 
@@ -39,8 +39,8 @@ REMAINING_BIAS = 0.7
 HIDDEN_BIAS = 0.3
 #: A direction's variance, over the one that maximum likelihood would reach with the density known.
 DIRECTION_VARIANCE = 2.0
-#: Where a factor has no draws, its fitted log density is taken to be uncertain by this much.
-UNSEEN_LOG_ERROR = 1.0
+#: The richer fits answer for up to this share of h's deviations lying where a factor has no draws.
+UNSEEN_SHARE = 2 / 3
 
 # Refusals -----------------------------------------------------------------------------------------
 

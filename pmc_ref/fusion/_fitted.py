@@ -89,7 +89,7 @@ class Integrand:
             None if shared_prior is None else checked_density(shared_prior, name="shared_prior")
         )
         #: How far the product moves from the chosen fits towards the flexible ones.
-        self.share = (len(summaries) - 1) / (len(summaries) - 1 + HALFWAY_FACTORS)
+        self.share = 1 - 1 / (1 + ((len(summaries) - 1) / HALFWAY_FACTORS) ** 2)
         self.factors, self.clouds, self.outlines, boxes = [], [], [], []
         first = summaries[0].names or ()
         merges = common_blocks([s.size for s in summaries], [s._run for s in summaries])

@@ -6,6 +6,7 @@ from itertools import pairwise
 from operator import matmul
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg, special
 
 from pmc_ref._core.checks import Array
@@ -46,6 +47,11 @@ class Tilted:
         """The polynomials that the terms are taken from."""
         return basis(len(self.axes), self.degree, self.joint)
 
+    @property
+    def degrees(self) -> NDArray[np.intp]:
+        """The degree of each coefficient's term."""
+        return self.basis.degrees.repeat(len(self.base.weights))[: len(self.coefficients)]
+
     def terms(self, z: Array) -> Iterator[tuple[slice, Array]]:
         """Yield parts of the points `z`, with T there."""
         m, count = len(self.base.weights), len(self.coefficients)
@@ -83,7 +89,7 @@ class Tilted:
     @property
     def tilted(self) -> bool:
         """Whether there are terms past the quadratics, which only adjust the base."""
-        return len(self.coefficients) > len(self.base.weights) * self.basis.levels[0][0]
+        return bool(self.degrees[-1] > 2)
 
     @property
     def is_dependent(self) -> bool:

@@ -6,6 +6,7 @@ noise from each block of draws, the distance to richer fits, and what lies beyon
 """
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -45,22 +46,26 @@ class FitUncertainty:
         weighted = self.points.weights[:, None] * deviations
         # Blocks are summed across factors, which allows for a shared seed. So are the distances
         # to richer fits, which shows a bias that no single factor's draws could.
-        total = [0, 0, 0, 0]
-        for factor in self.factors:
-            total = list(map(np.add, total, _shifts(factor, self.points.x, weighted)))
-        noise, flexible, richer, others = np.asarray(total[0]), *map(np.asarray, total[1:])
+        each = (_shifts(factor, self.points.x, weighted) for factor in self.factors)
+        noise, flexible, richer, others = reduce(lambda a, b: tuple(map(np.add, a, b)), each)
 
         # 1. The sampling error of the fits, as they were used.
         variance = ((noise + self.share * flexible[1:]) ** 2).sum(axis=0) + others
         # 2. The part of the way to the flexible fits that was not taken, and their own bias.
         variance += ((1 - self.share) ** 2 + _constants.REMAINING_BIAS**2) * _signal(flexible)
         # 3. The terms that were left out: what they show, and what their noise could hide.
-        variance += _signal(richer) + _constants.HIDDEN_BIAS * (richer[1:] ** 2).sum(axis=0)
-        # 4. The places where a factor has no draws.
-        unseen = (_constants.UNSEEN_LOG_ERROR * self.unseen.sum(axis=0) @ weighted) ** 2
-        # With most of h's deviations of one sign there, the fit is all that speaks for the mean.
-        outweighs = 3 * np.abs(self.unseen.any(axis=0) @ weighted) > np.abs(weighted).sum(axis=0)
-        return variance + unseen, bool(outweighs.any())
+        for part in richer:
+            variance += _signal(part) + _constants.HIDDEN_BIAS * (part[1:] ** 2).sum(axis=0)
+        # 4. If h gathers all its deviations of one sign, which are half of their absolute sum,
+        # where some factor has no draws, it may be wrong by their whole size.
+        gathered, half = (
+            np.abs(self.unseen.any(axis=0) @ weighted),
+            np.abs(weighted).sum(axis=0) / 2,
+        )
+        unseen = np.maximum(gathered - _constants.UNSEEN_SHARE * half, 0) / (
+            1 - _constants.UNSEEN_SHARE
+        )
+        return variance + unseen**2, bool(unseen.any())
 
     def outside(self) -> NDArray[np.bool_]:
         """Tell which of the points lie past the range of some factor's draws."""
@@ -73,33 +78,37 @@ def _signal(shifts: Array) -> Array:
     return np.asarray(np.maximum(shifts[0] ** 2 - (shifts[1:] ** 2).sum(axis=0), 0))
 
 
-def _shifts(factor: Factor, x: Array, weighted: Array) -> tuple[Array, Array, Array, Array]:
+def _shifts(factor: Factor, x: Array, weighted: Array) -> tuple[Array, ...]:
     """Return what one fit does to some means, given weight × (h - mean) at the points `x`.
 
     Returns
     -------
     noise : ndarray, shape (blocks, q)
         How far each block of draws moved the means, through the chosen fit.
-    flexible, richer : ndarray, shape (1 + blocks, q)
-        How far the flexible fit, and the richer polynomial, would move them. The rows after the
-        first are the blocks' noise in that.
+    flexible : ndarray, shape (1 + blocks, q)
+        How far the flexible fit would move them, and then the blocks' noise in that.
+    richer : ndarray, shape (2, 1 + blocks, q)
+        The same for the richer polynomial's terms up to skew, and for its higher terms. They are
+        kept apart, as their shifts may cancel where those of the true density do not.
     others : ndarray, shape (q,)
         The variance from the directions, and from the terms past the richest.
     """
     fit, x = factor.fit, x[:, factor.order]
     model, z, u = fit.model, fit.warp(x)[0], fit.warp.along(x)
-    covariances = fit.richer.covariances(z, weighted)
-    own = covariances if fit.richer.extends(model) else model.covariances(z, weighted)
-    own = own[: len(model.coefficients)]
-    noise = model.noise @ own
+    covariances, size = fit.richer.covariances(z, weighted), len(model.coefficients)
     if fit.richer.extends(model):
-        gap = fit.richer.coefficients @ covariances - model.coefficients @ own
+        own, gaps = covariances[:size], np.vstack([fit.richer.coefficients, fit.richer.noise])
+        gaps[:, :size] -= np.vstack([model.coefficients, model.noise])
+        high = fit.richer.degrees > 3
+        richer = np.array([gaps[:, part] @ covariances[part] for part in (~high, high)])
     else:
+        own = model.covariances(z, weighted)
         gap = (fit.richer.log_density(z) - model.log_density(z)) @ weighted
-    richer = np.vstack([gap, fit.richer.noise @ covariances - noise])
-    flexible = np.zeros_like(richer)
-    if model.is_mixture:
-        flexible, richer = richer, flexible
+        whole = np.vstack([gap, fit.richer.noise @ covariances - model.noise @ own])
+        richer = np.array([whole, 0 * whole])
+    noise, flexible = model.noise @ own, np.zeros_like(richer[0])
+    if model.is_mixture:  # its richer polynomial serves as its flexible fit
+        flexible, richer = richer.sum(axis=0), 0 * richer
     for detail in fit.details:
         at_knots = hats(detail.knots, u[detail.axis]) @ weighted
         noise += detail.noise @ at_knots
