@@ -6,6 +6,7 @@ Where the factors' log densities can be evaluated too, `refine` finds the exact 
 """
 
 from pmc_ref.fusion._baselines import consensus_monte_carlo, gaussian_product
+from pmc_ref.fusion._bounds import Bounds
 from pmc_ref.fusion._combine import combine
 from pmc_ref.fusion._fuse import estimate, fuse
 from pmc_ref.fusion._product import Product
@@ -14,6 +15,7 @@ from pmc_ref.fusion._shards import sample_shards
 from pmc_ref.fusion._summary import Summary, summarize
 
 __all__ = [
+    "Bounds",
     "Product",
     "ShardError",
     "Summary",

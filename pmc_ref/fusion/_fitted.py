@@ -20,7 +20,8 @@ from pmc_ref._stats.overlap import (
 from pmc_ref.errors import OverlapError, PMCError, Remedy
 from pmc_ref.fusion._blocks import common_blocks
 from pmc_ref.fusion._constants import FEWEST_DRAWS, HALFWAY_FACTORS, MOST_UNSEEN
-from pmc_ref.fusion._integrate import LogDensity, NoMassError, WeightedPoints, integrate
+from pmc_ref.fusion._integrate import LogDensity, NoMassError, integrate
+from pmc_ref.fusion._points import WeightedPoints
 from pmc_ref.fusion._pooling import pool_skew
 from pmc_ref.fusion._product import Product
 from pmc_ref.fusion._summary import Summary
@@ -116,9 +117,21 @@ class Integrand:
 
     def __call__(self, x: Array) -> Array:
         """Return the log density at points strictly between `low` and `high`."""
+        total = sum(fit.log_density(x[:, order], self.share) for fit, order, _ in self.factors)
+        if not (self.known or self.prior):
+            return np.asarray(total)
+        # Past all the draws a fit is only a guess, which dividing by a prior must not blow up.
+        low, high = (
+            np.min([c.low for c in self.clouds], 0),
+            np.max([c.high for c in self.clouds], 0),
+        )
+        exact, past = self._exact_terms(x), ((x < low) | (x > high)).any(axis=1)
+        if past.any():
+            exact[past] = np.minimum(exact[past], self._exact_terms(x[past].clip(low, high)))
+        return np.asarray(total + exact)
+
+    def _exact_terms(self, x: Array) -> Array:
         total = sum((log_density(x) for log_density in self.known), np.zeros(len(x)))
-        for fit, order, _ in self.factors:
-            total += fit.log_density(x[:, order], self.share)
         if self.prior:
             log_prior = self.prior(x)  # where the prior is zero, so is every factor
             total -= (len(self.factors) - 1) * np.where(log_prior > -np.inf, log_prior, np.inf)

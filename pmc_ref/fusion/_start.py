@@ -18,8 +18,8 @@ from pmc_ref.fusion._product import Product
 from pmc_ref.fusion._search import gaussian_product
 from pmc_ref.fusion._summary import Summary
 
-#: A sketch's outline is fitted to about this many draws, and has at most so many components.
-OUTLINE_DRAWS, OUTLINE_COMPONENTS = 1000, 6
+#: A sketch's outline is fitted to about this many draws.
+OUTLINE_DRAWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,7 @@ def sketch_draws(draws: Draws, name: str) -> Sketch:
         weighted = from_shares(x, weights[None])
         mean, cov = weighted.means[0], weighted.covs[0]
     # Each draw counts as a third of one, so that only clear structure earns a component.
-    outline = fit_mixture(few, 1 / 3, 1, OUTLINE_COMPONENTS)
+    outline = fit_mixture(few, len(few) / 3)[0]
     return Sketch(draws.names, mean, cov, outline, _unbounded(len(mean)))
 
 

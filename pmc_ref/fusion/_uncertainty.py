@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pmc_ref._core.checks import Array
 from pmc_ref.fusion import _constants
 from pmc_ref.fusion._fit import Fit
-from pmc_ref.fusion._integrate import WeightedPoints
+from pmc_ref.fusion._points import WeightedPoints
 from pmc_ref.fusion._splines import hats
 
 
