@@ -193,3 +193,26 @@ def test_a_cdf_that_breaks_down_gives_way_to_the_density():
     assert targets.as_target(CutShort(name="cut")()).cdf(-1e4) == pytest.approx(1e-4 / np.pi, 1e-4)
     with pytest.raises(PMCError, match="contradicts itself"):
         targets.as_target(Shifted(name="shifted")())
+
+
+@pytest.mark.parametrize(
+    ("log_density", "sample", "options"),
+    [
+        (lambda x: -x, lambda size, rng: rng.exponential(size=size), {"support": (0, np.inf)}),
+        (
+            lambda x: np.log([0.2, 0.8])[x.astype(int)],
+            lambda size, rng: 1.0 * (rng.random(size) < 0.8),
+            {"support": (0, 1), "discrete": True},
+        ),
+        (
+            lambda x: 0.3 * x.sum(axis=1),
+            lambda size, rng: np.where(rng.random((size, 3)) < special.expit(0.6), 1, -1),
+            {"support": (-1, 1), "discrete": True},
+        ),
+    ],
+)
+def test_a_formula_that_outlasts_its_law_needs_a_support(log_density, sample, options):
+    with pytest.raises(PMCError, match="support="):
+        targets.as_target(targets.custom(log_density, sample, discrete="discrete" in options))
+    kept = targets.as_target(targets.custom(log_density, sample, **options))
+    assert kept.support[0][0] == options["support"][0]

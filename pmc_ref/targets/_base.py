@@ -109,9 +109,9 @@ class Target(ABC):
         if draws is None:  # they only say where to look, so a fixed seed hides no randomness
             draws = self.sample(4096, rng=np.random.default_rng(0))
         x = np.unique(draws[np.abs(draws) < 1e100])
-        heights = np.r_[-np.inf, self.log_density(x), -np.inf]
+        heights = np.r_[-np.inf, self.raw_log_density(x[:, np.newaxis]), -np.inf]
         peaks = x[(heights[1:-1] > heights[:-2]) & (heights[1:-1] >= heights[2:])]
-        return np.r_[peaks[:256], x[np.linspace(0, len(x) - 1, 64).astype(int)]]
+        return np.append(peaks[:256], x[np.linspace(0, len(x) - 1, 64).astype(int)])
 
     def _line(self) -> InverseTable:
         if self.dim > 1:

@@ -80,6 +80,7 @@ def custom(
         The number of coordinates. By default it is read from a few draws.
     support : pair of float or array_like
         The corners ``(low, high)`` of a box outside which the density is zero, and is not called.
+        Give it wherever the formula would be finite, or fail, outside the support.
     mean, cov : array_like, optional
         The exact moments, if they are known. Otherwise they are NaN.
     grad_log_density : callable, optional
@@ -122,8 +123,10 @@ def custom(
         np.full(p, np.nan) if mean is None else _shaped(mean, (p,), "mean"),
         np.full((p, p), np.nan) if cov is None else _shaped(cov, (p, p), "cov"),
     )
-    if np.isneginf(target.log_density(_shaped(probe, (7, p), "the result of sample"))).any():
-        raise PMCError("sample drew a point where log_density is -inf; they must be the same law")
+    if not target.raw_log_density(_shaped(probe, (7, p), "the result of sample")).min() > -np.inf:
+        raise PMCError(
+            "sample drew a point where log_density is -inf or NaN; they must be the same law"
+        )
     return target
 
 

@@ -38,8 +38,8 @@ def scan(low: float, high: float, centre: float = 0, unit: float = 1) -> Array:
     """Return points at which to look for a density that nothing is known about."""
     distances = np.r_[np.linspace(0, 50, 501), np.geomspace(1e-12, 1e12, 385)] * unit
     origins = [x for x in (low, centre, high) if np.isfinite(x)]
-    evenly = np.linspace(low, high, 2049) if np.isfinite(high - low) else []
-    return np.r_[np.add.outer(origins, np.r_[-distances, distances]).ravel(), evenly]
+    evenly = np.linspace(low, high, 2049) if np.isfinite(high - low) else np.empty(0)
+    return np.append(np.add.outer(origins, np.r_[-distances, distances]), evenly)
 
 
 def integrate(
@@ -177,7 +177,7 @@ def _around_peaks(log_density: LineFunction, knots: Array) -> Array:
     tops = np.where(np.isfinite(found.x), found.x, knots[peaks])
     shares = 2.0 ** -np.c_[:60]
     around = np.vstack([tops + shares * (end - tops) for end in bracket[::2]])
-    return np.r_[tops, around[np.abs(depth(around) - depth(tops)) > 0.01]]
+    return np.append(tops, around[np.abs(depth(around) - depth(tops)) > 0.01])
 
 
 def _exponent(log_density: LineFunction, origin: float, near: float, far: float) -> float:

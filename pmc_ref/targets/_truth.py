@@ -5,7 +5,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from pmc_ref._core.checks import Array
-from pmc_ref.errors import PMCError
+from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.targets._base import Target
 from pmc_ref.targets._custom import Custom, custom
 from pmc_ref.targets._line import Integrated
@@ -65,12 +65,14 @@ def as_target(target: TargetLike) -> Target:
     costly = isinstance(known, Custom) and not known.vectorized
     size = 5000 if costly else int(np.clip(100_000 // known.dim, 2000, 50_000))
     x = known.sample(2 * size, rng=rng)
-    if not (np.isfinite(x).all() and known.log_density(x).min() > -np.inf):
+    if not (np.isfinite(x).all() and known.raw_log_density(x).min() > -np.inf):
         raise _contradiction(known, "draws points where its density is zero")
-    if known.dim == 1 and (line := _from_its_density(known, x[:, 0])):
-        _compare_with_cdf(known, line, np.sort(x[:, 0]))
-        return line
-    _compare_by_steps(known, x[:size], x[size:], rng)
+    # A formula is now tried where no draw has been, and may never have been meant for that.
+    with np.errstate(all="ignore"):
+        if known.dim == 1 and (line := _from_its_density(known, x[:, 0])):
+            _compare_with_cdf(known, line, np.sort(x[:, 0]))
+            return line
+        _compare_by_steps(known, x[:size], x[size:], rng)
     return known
 
 
@@ -87,9 +89,9 @@ def _from_its_density(target: Target, x: Array) -> Target | None:
         )
     except PMCError:  # such as points off any lattice, or a strong pole that was not announced
         return None
-    if target.discrete:  # values that no draw reaches may be no part of the law, as in 0, 2, 4, ...
-        line = line if np.ptp(x) < 2 or np.diff(np.unique(x)).min() < 1.5 else None  # type: ignore[assignment]
-    return line
+    # On 0, 2, 4, ... a formula may be finite at the odd numbers too, though they are no part of it.
+    skips = target.discrete and np.ptp(x) > 1 and np.diff(np.unique(x)).min() > 1.5
+    return None if skips else line
 
 
 def _compare_with_cdf(target: Target, line: Target, x: Array) -> None:
@@ -115,20 +117,24 @@ def _compare_by_steps(target: Target, starts: Array, pool: Array, rng: np.random
     to be negative as positive. By Hoeffding's inequality, the sum of the changes then exceeds t
     times the root of their sum of squares with probability at most 2 exp(-t² / 2).
     """
-    x, first = starts.copy(), target.log_density(starts)
+    x, first = starts.copy(), target.raw_log_density(starts)
     levels = first.copy()
     flat = np.linalg.matrix_rank(np.cov(pool.T / (pool.std(axis=0)[:, None] + 1e-300)), 1e-9)
     for _ in range(_STEPS):
         proposed = _propose(x, pool, target.discrete, flat < target.dim, rng)
-        with np.errstate(all="ignore"):
+        try:
             proposed_levels = target.raw_log_density(proposed)
+        except (IndexError, ValueError) as error:
+            raise _contradiction(
+                target, "stays away from points where its density raises"
+            ) from error
         accept = (np.log(rng.random(len(x))) < proposed_levels - levels) & (
             proposed_levels < np.inf
         )
         x[accept], levels[accept] = proposed[accept], proposed_levels[accept]
 
     # Ranks among other draws make statistics that need no moments.
-    reference = np.sort(np.c_[pool, target.log_density(pool).round(6)][:2000], axis=0).T
+    reference = np.sort(np.c_[pool, target.raw_log_density(pool).round(6)][:2000], axis=0).T
 
     # Each coordinate is paired with itself, and with up to three others.
     p = target.dim
@@ -165,7 +171,11 @@ def _propose(
 
 
 def _contradiction(target: Target, what: str) -> PMCError:
-    return PMCError(
-        f"the target {target.name} contradicts itself: its sampler {what}. They must be the same "
-        "law. In one dimension, targets.from_density needs no sampler"
-    )
+    remedies = [
+        Remedy("make them the same law"),
+        Remedy("if the formula holds only in a box, give that", "support="),
+    ]
+    if target.dim == 1:
+        remedies.append(Remedy("do without the sampler", "targets.from_density"))
+    cause = f"the target {target.name} contradicts itself: its sampler {what}"
+    return PMCError(cause, remedies=remedies if isinstance(target, Custom) else ())

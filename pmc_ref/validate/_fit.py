@@ -206,8 +206,11 @@ class Calibration:
     def conclude(self) -> Report:
         """Give the verdict."""
         bets, judge = self.bets, replace(self.judge, exact=not self.thin.has_thinned)
-        rows = zip(self.statistics, bets.mean, bets.error, bets.strength, strict=True)
-        evidence = [Evidence(s.name, 0.0, *map(float, figures), s.columns) for s, *figures in rows]
+        figures = np.column_stack([bets.mean, bets.error.clip(1e-3), bets.strength]).tolist()
+        evidence = [
+            Evidence(s.name, 0.0, mean, error, strength, s.columns)
+            for s, (mean, error, strength) in zip(self.statistics, figures, strict=True)
+        ]
         if bets.won:
             return judge.fail(evidence, bets.count, self._in_words(int(np.argmax(bets.strength))))
         report = judge.accept(evidence, bets.count, *self.resolution())

@@ -77,7 +77,7 @@ class Parameters:
         if not isinstance(value, Mapping) or any(key not in value for key in keys):
             got = brief(list(value)) if isinstance(value, Mapping) else type(value).__name__
             raise PMCError(f"{source} must return a mapping with {brief(keys)}, but gave {got}")
-        parts = []
+        parts: list[Array] = []
         for key, shape, _ in self.fields:
             part = as_array(value[key], f"{key} from {source}")
             leading = part.shape[: part.ndim - len(shape)]

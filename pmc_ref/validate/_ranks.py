@@ -269,7 +269,7 @@ def _shares(values: Array, others: Array) -> Array:
         [row.searchsorted(x - noise, "left"), row.searchsorted(x + noise, "right") + 1]
         for row, x, noise in zip(ordered, values, 1e-14 * np.abs(values), strict=True)
     ]
-    return np.swapaxes(places, 0, 1) / (others.shape[1] + 1)
+    return np.asarray(np.swapaxes(places, 0, 1) / (others.shape[1] + 1))
 
 
 def _moved(values: Array, shift: float, stretch: float) -> Array:
@@ -278,7 +278,8 @@ def _moved(values: Array, shift: float, stretch: float) -> Array:
 
 
 def _some(draws: Array) -> Array:
-    return draws[np.linspace(0, len(draws) - 1, min(len(draws), _MOST_DRAWS)).round().astype(int)]
+    places = np.linspace(0, len(draws) - 1, min(len(draws), _MOST_DRAWS))
+    return np.asarray(draws[places.round().astype(int)])
 
 
 def _repeated(data: DataSets, n: int) -> DataSets:
