@@ -198,6 +198,19 @@ def test_check_against_trusted_draws(run, rng, shards):
     run("check b.csv --reference trusted.csv --independent --independent-reference", 1)
 
 
+def test_check_whole_runs(run, rng):
+    Path("runs").mkdir()
+    for k in range(20):
+        x = rng.normal(0, 2, 800)
+        pd.DataFrame({"mu": x, "log_weight": -3 * x**2 / 8}).to_csv(f"runs/{k}.csv", index=False)
+    assert run("check runs --runs --target normal:0,1 --json")["size"] == 20
+    assert "location of mu" in run("check runs --runs --target normal:0.3,1", 1)
+    run("check runs --runs --target normal:0.3,1 --allowed 0.4")
+    assert "with --runs" in run("check runs --target normal:0.2,1", 3)
+    Path("nan.csv").write_text("mu\n0.1\nNaN\n0.3\n")
+    run("check nan.csv --target normal:0,1", 1)
+
+
 def test_starts_round_trip(run, rng):
     run("starts --target normal:dim=2 --size 5000 -o starts.csv")
     x = np.loadtxt("starts.csv", delimiter=",", skiprows=1)

@@ -155,8 +155,6 @@ def test_named_columns_are_matched_with_the_reference(rng):
 def test_bad_draws_are_refused_and_good_ones_unchanged(rng):
     with pytest.raises(PMCError, match="2 columns, but the target has 1"):
         check_draws(rng.normal(size=(100, 2)), NORMAL, rng=rng)
-    with pytest.raises(PMCError, match="NaN"):
-        check_draws([0.0, np.nan], NORMAL, rng=rng)
     with pytest.raises(PMCError, match="swapaxes"):
         check_draws(autoregression(0.5, (4, 1000, 1), rng).swapaxes(0, 1), NORMAL, rng=rng)
     draws = rng.normal(size=(2000, 1))
@@ -168,3 +166,38 @@ def test_the_worst_unmixed_column_is_named(rng):
     draws = rng.normal(size=(4, 1000, 3))
     draws[0] += [1, 3, 1]
     assert "x1 has R-hat" in check_draws(draws, standard_normal(3), rng=rng).reason
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_draws_that_are_not_finite_fail(value, rng):
+    draws = rng.normal(size=(1000, 2))
+    draws[:120, 1] = value
+    report = check_draws(draws, standard_normal(2), rng=rng)
+    assert report.verdict == "fail"
+    assert "x1 is not finite in 120 of 1,000" in report.reason
+
+
+@pytest.mark.parametrize(("chains", "has_target"), [(32, True), (32, False), (1, True)])
+def test_short_chains_fail_only_if_they_are_far_off(chains, has_target, rng):
+    draws = autoregression(0.98, (chains, 100, 2), rng)
+    target = standard_normal(2) if has_target else rng.normal(size=(4000, 2))
+    for near in (draws, draws / 100, draws + 2):
+        assert check_draws(near, target, rng=rng).verdict == "inconclusive"
+    report = check_draws(draws + np.array([0, 100]), target, rng=rng)
+    assert report.verdict == "fail"
+    assert "x1" in report.reason
+
+
+def test_one_wild_draw_fails_among_independent_ones(rng):
+    draws = rng.normal(size=5000)
+    draws[17] = 12
+    assert check_draws(draws, NORMAL, rng=rng, independent=True).verdict == "fail"
+    assert check_draws(np.r_[rng.standard_t(3, 5000), 60], stats.t(3), rng=rng, independent=True)
+
+
+def test_a_dependence_that_no_pair_shows_names_its_parameters(rng):
+    a, b, c = rng.normal(size=(3, 4, 2000))
+    draws = {"a": a, "b": b, "c": np.abs(c) * np.sign(a * b)}
+    report = check_draws(draws, standard_normal(3), rng=rng)
+    assert report.reason.startswith("dependence among")
+    assert sorted(report.evidence[0].columns) == [0, 1, 2]

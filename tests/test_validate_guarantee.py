@@ -12,8 +12,8 @@ from scipy import stats
 from pmc_ref import PMCError, targets, validate
 from pmc_ref.validate import Report
 from pmc_ref.validate._betting import Bets
+from pmc_ref.validate._points import Points
 from pmc_ref.validate._statistics import Statistics
-from pmc_ref.validate._subject import Points
 from tests.kernels import autoregression, forwards, shrink, standard_normal
 from tests.tolerance import FALSE_ALARM
 

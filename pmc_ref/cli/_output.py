@@ -23,6 +23,8 @@ OPTIONS = {
     "fusion.estimate": "--estimator fusion",
     "product.estimate": "--estimator product",
     "check_kernel": "--starts",
+    "check_runs": "--runs",
+    "runs=": "--runs",
     "independent=True": "--independent",
     "independent_reference=True": "--independent-reference",
     "tolerance=": "--tolerance",

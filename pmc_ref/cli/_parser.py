@@ -120,6 +120,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
         default=0,
         help="a bias of so many standard deviations is no failure",
     )
+    add("--runs", action="store_true", help="each file is one independent run of any sampler")
     add("--independent", action="store_true", help="the draws are independent, not a chain")
     add("--independent-reference", action="store_true", help="the trusted draws are independent")
     _plot(parser, "the evidence, with histograms and traces,")

@@ -10,8 +10,8 @@ import numpy as np
 
 from pmc_ref import validate
 from pmc_ref._core.checks import brief
-from pmc_ref._draws.files import read_source
-from pmc_ref.cli._inputs import read_chains
+from pmc_ref._draws.files import Source, join_sources, read_source
+from pmc_ref.cli._inputs import read, read_chains
 from pmc_ref.cli._output import as_option, say, say_json
 from pmc_ref.cli._pictures import check_plot, plot_check
 from pmc_ref.cli._targets import list_targets, parse_target
@@ -28,22 +28,26 @@ def run(options: Namespace) -> int:
         return list_targets()
     if not options.files:
         raise PMCError("check needs at least one FILE of draws")
-    if options.starts and options.reference:
-        raise PMCError("--starts needs --target: the starts are exact draws of it")
-    if options.starts and options.allowed:
-        raise PMCError("--allowed needs whole chains: a few steps from --starts show too little")
+    _refuse_clashes(options)
     inputs = [*options.files, *(options.reference or ()), options.starts, options.target]
     check_plot(options.plot, [Path(path) for path in inputs if path])
 
     truth: Any
     files: tuple[Path, ...] = ()
     if options.reference:
-        reference = read_chains(options.reference, options)
+        # These options name columns of the draws under test.
+        theirs = dict.fromkeys(("log_weights", "log_density", "chains"))
+        weights = False if options.weights is False else None
+        reference = read_chains(options.reference, options, weights=weights, **theirs)
         files = reference.files
         truth, against = reference.draws, f"trusted draws: {reference.describe()}"
     else:
         truth, against = parse_target(options.target)
-    source = read_chains(options.files, options)
+    if options.runs:
+        runs = [source for path in options.files for source in _read_runs(path, options)]
+        source = join_sources(runs)
+    else:
+        source = read_chains(options.files, options, finite=False)
     # A slip in the arguments must not be blamed on the sampler, as copied chains would be.
     ((file, count),) = Counter(file.resolve() for file in files + source.files).most_common(1)
     if count > 1:
@@ -61,6 +65,9 @@ def run(options: Namespace) -> int:
     starts = read_source(options.starts).draws if options.starts else None
     if starts:
         report = validate.check_steps(starts, source.draws, truth, **settings)
+    elif options.runs:
+        draws = [source.draws for source in runs]
+        report = validate.check_runs(draws, truth, allowed=options.allowed, **settings)
     else:
         report = validate.check_draws(
             source.draws,
@@ -73,8 +80,8 @@ def run(options: Namespace) -> int:
 
     reason = report.explain(as_option)
     if options.json:
-        read = {"files": list(map(str, source.files)), "columns": names, "target": against}
-        say_json(report.to_dict() | {"reason": reason} | read)
+        given = {"files": list(map(str, source.files)), "columns": names, "target": against}
+        say_json(report.to_dict() | {"reason": reason} | given)
     else:
         columns = f"; columns {brief(names)}" if names else ""
         say(f"draws:   {source.describe()}{columns}", f"against: {against}")
@@ -83,3 +90,20 @@ def run(options: Namespace) -> int:
         spelled = replace(report, finding=reason, remedies=())
         plot_check(options.plot, spelled, source.draws, truth, starts)
     return STATUS[report.verdict]
+
+
+def _refuse_clashes(options: Namespace) -> None:
+    if options.starts and options.reference:
+        raise PMCError("--starts needs --target: the starts are exact draws of it")
+    if options.starts and options.allowed:
+        raise PMCError("--allowed needs whole chains: a few steps from --starts show too little")
+    if options.runs and (options.starts or options.independent):
+        raise PMCError(
+            "--runs judges whole runs, so it goes with neither --starts nor --independent"
+        )
+
+
+def _read_runs(path: Path, options: Namespace) -> list[Source]:
+    """Read a file as one run, or each file of a folder."""
+    whole = read(path, options, finite=False)
+    return [read(file, options, finite=False) for file in whole.files] if path.is_dir() else [whole]

@@ -10,6 +10,7 @@ from pmc_ref.validate._kernel import check_kernel, check_steps
 from pmc_ref.validate._posterior import check_posterior
 from pmc_ref.validate._product import check_product
 from pmc_ref.validate._report import Evidence, Report
+from pmc_ref.validate._runs import check_runs
 
 __all__ = [
     "Evidence",
@@ -20,5 +21,6 @@ __all__ = [
     "check_kernel",
     "check_posterior",
     "check_product",
+    "check_runs",
     "check_steps",
 ]

@@ -14,14 +14,14 @@ def why_copied(chains: Array, alpha: float, independent: bool) -> str | None:
     """Say which part of ``(chains, draws, p)`` repeats another, with false-alarm rate `alpha`."""
     x = chains.reshape(-1, chains.shape[2])
     # Among few states, paths can agree by chance. Real numbers cannot.
-    if _is_varied(x[:: len(x) // 1000 + 1]) and (pair := mixing.copied_chains(chains)):
+    if is_varied(x[:: len(x) // 1000 + 1]) and (pair := mixing.copied_chains(chains)):
         return f"chains {pair[0]} and {pair[1]} are copies of each other"
     if pair := _in_step(chains, alpha / 2, independent):
         return f"chains {pair[0]} and {pair[1]} move in step, as copies from one seed do"
     if row := _restart(x):
         length = min(row, len(x) - row)
         both = np.stack([x[:length], x[row : row + length]])
-        if _is_varied(x[:_OPENING]) or _in_step(both, alpha / (2 * len(x)), independent):
+        if is_varied(x[:_OPENING]) or _in_step(both, alpha / (2 * len(x)), independent):
             return f"the draws from row {row} on are copies of the first ones"
     return None
 
@@ -34,7 +34,8 @@ def _restart(x: Array) -> int:
     return int(rows[0]) if rows.size else 0
 
 
-def _is_varied(points: Array) -> bool:
+def is_varied(points: Array) -> bool:
+    """Tell whether points ``(n, p)`` are too varied for others to equal them by chance."""
     return len(np.unique(points, axis=0)) >= 32 and bool((points != points.round()).any())
 
 

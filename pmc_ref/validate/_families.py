@@ -36,6 +36,7 @@ class Family(NamedTuple):
     core: bool = False  # whether it counts for the resolution
     #: Whether it can turn a small bias in the parameters into a large one of its own.
     magnifies: bool = False
+    is_share: bool = False  # whether it is a share of the draws, and not in normal scores
 
 
 def families(layout: Layout, pilot: Scores, screened: Screened) -> list[Family]:
@@ -102,7 +103,9 @@ def _parity(names: Sequence[str], coordinates: Array) -> Family:
     whole = [j for j, x in enumerate(coordinates) if np.ptp(x) > 3 and (x == x.round()).all()]
     labels = [f"share of odd values of {names[j]}" for j in whole]
     about = [(j,) for j in whole]
-    return Family(labels, about, 0.2, 1, lambda s: s.raw[whole].round() % 2, magnifies=True)
+    return Family(
+        labels, about, 0.2, 1, lambda s: s.raw[whole].round() % 2, magnifies=True, is_share=True
+    )
 
 
 def _pairs(layout: Layout, screened: Screened) -> list[Family]:

@@ -9,13 +9,13 @@ from pmc_ref.errors import PMCError
 from pmc_ref.targets import TargetLike, as_target
 from pmc_ref.validate._budget import Budget
 from pmc_ref.validate._model import Parameters
+from pmc_ref.validate._points import Points
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._stages import Schedule, run_chains
 from pmc_ref.validate._step import Kernel
 from pmc_ref.validate._subject import (
     Function,
     Impossible,
-    Points,
     UserStatistics,
     dealer,
     own_stream,

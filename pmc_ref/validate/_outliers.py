@@ -12,6 +12,7 @@ however a check chooses when to stop, if N is the most that it could have seen.
 import numpy as np
 
 from pmc_ref._core.checks import Array
+from pmc_ref.validate._report import Judge
 from pmc_ref.validate._subject import PILOT, Exact, Layout, affordable
 
 #: The share of alpha that goes to this test.
@@ -45,6 +46,10 @@ class Outliers:
         if self.needed:
             self.largest = np.partition(values, -self.needed, axis=1)[:, -self.needed :]
 
+    def keep_to(self, count: int) -> None:
+        """Forget all but the first `count` quantities."""
+        self.largest[np.arange(len(self.largest)) % len(self.names) >= count] = -np.inf
+
     def why_wrong(self, exact: Exact, allowed: float = 0) -> str | None:
         """Say which quantity has too many outliers. Only a failure takes all the exact draws."""
         if not self.needed:
@@ -77,3 +82,19 @@ def chain_outliers(layout: Layout, chains: Array, alpha: float, available: int |
     for stretch in np.array_split(chains, np.clip(_STRETCHES // count, 1, n), axis=2):
         outliers.add(stretch.max(axis=2), stretch.min(axis=2))
     return outliers
+
+
+def why_chains_far_off(
+    layout: Layout, chains: Array, exact: Exact, judge: Judge, available: int | None
+) -> str | None:
+    """Say so if most chains end far beyond all right draws. That needs no mixing.
+
+    At any one time, right chains are independent draws. So are the walkers of an ensemble.
+    """
+    last = chains[:, :, -1]
+    middle = np.median(last, axis=1, keepdims=True)
+    highs, lows = np.minimum(last, middle), np.maximum(last, middle)
+    outliers = Outliers(layout, last.shape[1], judge.alpha, available)
+    outliers.add(highs, lows)
+    outliers.keep_to(layout.dim)  # a start at the mode has a density far above all right draws'
+    return outliers.why_wrong(exact, judge.allowed + 0.5)  # beyond them by their whole range

@@ -221,13 +221,18 @@ class Judge:
         size: int,
         detail: str = "",
         *,
+        lead: int | None = None,
         remedies: Iterable[Remedy] = (),
     ) -> Report:
-        """Fail on the strongest statistic."""
-        worst, *others = sorted(evidence, key=_weakness)[:3]
+        """Fail on the statistic at the position `lead`, by default the strongest."""
+        others = sorted(evidence, key=_weakness)
+        others.remove(worst := others[0] if lead is None else evidence[lead])
+        if not worst.columns and (named := next((item for item in others if item.columns), None)):
+            detail += f" Among the parameters, the most suspect is the {named}."
+            others.remove(named)
         if self.allowed:
             detail += f" That is more than a bias of {self.allowed:g} standard deviations explains."
-        if also := "; ".join(item.name for item in others if item.strength > 0.5):
+        if also := "; ".join(item.name for item in others[:2] if item.strength > 0.5):
             detail += f" Also suspect: {also}."
         finding = f"{worst}, after {self.counted(size)}.{detail} Usual causes: {self.causes}."
         return self.report("fail", finding, size, evidence, remedies=remedies)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from pmc_ref._core.checks import Array
+from pmc_ref.validate._subject import Layout
 
 Single: TypeAlias = NDArray[np.float32]
 
@@ -26,8 +27,8 @@ class Scores(NamedTuple):
 class Scorer:
     """Maps quantities ``(quantities, n)`` to their normal scores under a `pilot` of that form."""
 
-    def __init__(self, pilot: Array) -> None:
-        self.knots = [_knots(values) for values in pilot]
+    def __init__(self, layout: Layout, pilot: Array) -> None:
+        self.knots = [_knots(values, layout) for values in pilot]
 
     def __call__(self, quantities: Array) -> Scores:
         z = np.empty(quantities.shape, dtype=np.float32)
@@ -37,12 +38,15 @@ class Scorer:
         return Scores(z, location, np.minimum(location**2 - 1, 1), quantities)
 
 
-def _knots(values: Array) -> tuple[Array, Array]:
+def _knots(values: Array, layout: Layout) -> tuple[Array, Array]:
     """Return some quantiles and their normal scores, to interpolate between."""
     ordered, n = np.sort(values).clip(-1e300, 1e300), len(values)
     knots = np.unique(ordered[(special.ndtr(np.linspace(-4, 4, 49)) * n).astype(int)])
-    noise = 1e-13 * np.abs(knots) + 1e-300  # values that differ only by rounding are ties
-    distinct = np.r_[True, np.diff(knots) > noise[1:]]
+    noise = layout.noise * np.abs(knots) + layout.tiny  # values that close are ties
+    distinct = [0]
+    for k in range(1, len(knots)):
+        if knots[k] - knots[distinct[-1]] > noise[k]:
+            distinct.append(k)
     knots, noise = knots[distinct], noise[distinct]
     below, up_to = ordered.searchsorted(knots - noise), ordered.searchsorted(knots + noise, "right")
     scores = special.ndtri((below + up_to) / (2 * n))

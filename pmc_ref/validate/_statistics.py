@@ -4,12 +4,13 @@ They are shaped by a pilot sample of exact draws. The pilot is independent of th
 test: its noise can cost power, but never causes a false alarm.
 """
 
+from collections.abc import Iterable
 from itertools import product
 
 import numpy as np
 
 from pmc_ref._core.checks import Array
-from pmc_ref.validate._families import families
+from pmc_ref.validate._families import Family, families
 from pmc_ref.validate._report import Evidence
 from pmc_ref.validate._scores import Scorer, Single
 from pmc_ref.validate._subject import Layout
@@ -23,6 +24,7 @@ class Statistics:
 
     `screened` is a pair of earlier samples, exact and from the sampler. Where they differ most
     gets statistics of its own. `allowed` is the bias that is no failure, in standard deviations.
+    Where there is none, the `extra` families are watched too.
     """
 
     def __init__(
@@ -31,11 +33,13 @@ class Statistics:
         pilot: Array,
         screened: tuple[Array, Array] | None = None,
         allowed: float = 0,
+        extra: Iterable[Family] = (),
     ) -> None:
         self.layout, self.pilot, self.allowed = layout, pilot, allowed
-        self.scores = Scorer(pilot)
+        self.scores = Scorer(layout, pilot)
         earlier = screened and (self.scores(screened[0]), self.scores(screened[1]))
         self.families = families(layout, self.scores(pilot), earlier)
+        self.families += [family for family in extra if family.names and not allowed]
 
         sizes = [len(family.names) for family in self.families]
         self.names = [name for family in self.families for name in family.names]
@@ -49,6 +53,7 @@ class Statistics:
         self.batch = max(2**20 // len(self.names), 256)
         self.expected, self.sd = self.moments(pilot)
         self.magnifies = np.repeat([family.magnifies for family in self.families], sizes)
+        self.is_share = np.repeat([family.is_share for family in self.families], sizes)
         core = np.repeat([family.core for family in self.families], sizes)
         self.core = core & (self.quantities < layout.core) & (self.sd > 0.05)
         #: How far each statistic's mean may lie from the target's.
@@ -68,13 +73,15 @@ class Statistics:
         values = self(quantities)
         return np.asarray(values.reshape(len(values), m, -1).mean(axis=1)) if m > 1 else values
 
-    def moments(self, quantities: Array) -> tuple[Array, Array]:
+    def moments(self, quantities: Array, weights: Array | None = None) -> tuple[Array, Array]:
         """Return each statistic's mean and standard deviation over any number of points."""
+        weights = np.ones(quantities.shape[1]) if weights is None else weights
         sums = np.zeros((2, len(self.names)))
         for start in range(0, quantities.shape[1], self.batch):
-            values = self(quantities[:, start : start + self.batch]).astype(float)
-            sums += values.sum(axis=1), np.einsum("jn,jn->j", values, values)
-        mean, square = sums / quantities.shape[1]
+            part = slice(start, start + self.batch)
+            values = self(quantities[:, part]).astype(float)
+            sums += values @ weights[part], np.square(values, out=values) @ weights[part]
+        mean, square = sums / weights.sum()
         return mean, np.sqrt(np.maximum(square - mean**2, 0))
 
     def _effect_of_bias(self, bias: float) -> Array:
@@ -108,6 +115,8 @@ class Statistics:
 
     def in_own_units(self, statistic: int, states: Array) -> str:
         """Say what a statistic's scale is and, if it has only one quantity, how that differs."""
+        if self.is_share[statistic]:
+            return ""
         j, scale = self.quantities[statistic], " These figures are in normal scores."
         if len(self.about[statistic]) > 1 or self.magnifies[statistic]:
             return scale
@@ -118,9 +127,11 @@ class Statistics:
             what = f"the share of {name} = {levels[k]:g} was"
             got, wanted = (f"{share:.3g}" for share in shares[k])
         else:
-            what = f"the 5%, 50% and 95% quantiles of {name} were"
+            is_rare = self.sd[statistic] < 0.1  # a statistic of the far tails
+            levels = np.array([0.1, 50, 99.9] if is_rare else [5, 50, 95])
+            what = "the {:g}%, {:g}% and {:g}% quantiles".format(*levels) + f" of {name} were"
             got, wanted = (
-                ", ".join(f"{q:.3g}" for q in np.quantile(x, [0.05, 0.5, 0.95], method="nearest"))
+                ", ".join(f"{q:.3g}" for q in np.percentile(x, levels, method="nearest"))
                 for x in (seen, right)
             )
         plain = f" In plain terms, {what} {got}, and should be about {wanted}."

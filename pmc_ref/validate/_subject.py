@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pmc_ref import targets
-from pmc_ref._core.checks import Array, as_array, check_rng, evaluate_h, show
+from pmc_ref._core.checks import Array, as_array, check_rng, evaluate_h
 from pmc_ref.errors import PMCError
+from pmc_ref.validate._precision import DOUBLE
 
 Function: TypeAlias = Callable[..., Any]
 UserStatistics: TypeAlias = Mapping[str, Function] | Sequence[Function] | Function | None
@@ -32,7 +32,8 @@ class Layout:
     The first `dim` are coordinates. The first `core` must move, and set the resolution. The last
     `fixed` belong to the data, one for each coordinate, and count only in pairs. `data_cost`
     is the cost of carrying a state's data, as a number of further quantities. `density` is the
-    position of the log density, if that is among them.
+    position of the log density, if that is among them. Values that differ by less than
+    `noise` times their size, plus `tiny`, differ only by rounding.
     """
 
     names: tuple[str, ...]
@@ -41,6 +42,8 @@ class Layout:
     fixed: int = 0
     data_cost: int = 0
     density: int | None = None
+    noise: float = DOUBLE.noise
+    tiny: float = DOUBLE.tiny
 
     def __post_init__(self) -> None:
         if len(self.names) > MOST_QUANTITIES:
@@ -100,55 +103,6 @@ def as_points(value: Any, shape: tuple[int, ...], name: str, advice: str = "") -
     if points.shape != shape and not (shape[1] == 1 and points.shape == shape[:1]):
         raise PMCError(f"{name} returned shape {points.shape} where {shape} is needed{advice}")
     return points.reshape(shape)
-
-
-class Points:
-    """Points, measured by their coordinates, their log density and the user's statistics."""
-
-    def __init__(
-        self,
-        target: targets.Target | Array,
-        statistics: UserStatistics,
-        rng: np.random.Generator,
-        names: Sequence[str] | None = None,
-    ) -> None:
-        """`target` is a Target or, where there is none, some reference points."""
-        self.target = target if isinstance(target, targets.Target) else None
-        self.functions, self.rng = named_functions(statistics), rng
-        example = target.sample(8, rng=rng) if isinstance(target, targets.Target) else target[:8]
-        p, names = example.shape[1], names or (self.target.names if self.target else None)
-        labels = [*(names or (f"x{j}" for j in range(p))), *["the log density"] * bool(self.target)]
-        labels += user_values(self.functions, example)
-        self.layout = Layout(tuple(labels), p, len(labels), density=p if self.target else None)
-
-    def log_density(self, x: Array) -> Array:
-        """Return the log density, or raise `Impossible` where there is none."""
-        assert self.target is not None
-        values = self.target.log_density(x)
-        if not values.min() > -np.inf:
-            raise Impossible(f"the point {show(x[np.argmin(values)])} is outside the support")
-        return values
-
-    def measure(self, x: Array) -> Array:
-        """Return the quantities as ``(quantities, n)``."""
-        # Rounding keeps the noise in a flat density from counting as a quantity.
-        density = [np.clip(self.log_density(x), -1e200, 1e200).round(9)] if self.target else []
-        return np.vstack([x.T, *density, *user_values(self.functions, x).values()])
-
-    def exact(self, size: int) -> tuple[Array, Array]:
-        """Return exact draws and their quantities."""
-        assert self.target is not None
-        x = self.target.sample(size, rng=self.rng)
-        try:
-            if not np.isfinite(x).all():
-                raise Impossible("it drew a point that is not finite")
-            return x, self.measure(x)
-        except Impossible as error:
-            raise PMCError(f"target's own sampler disagrees with its density: {error}") from None
-
-    def fresh(self, size: int) -> Array:
-        """Return only the quantities of exact draws."""
-        return self.exact(size)[1]
 
 
 def dealer(quantities: Array) -> Callable[[int], Array]:
