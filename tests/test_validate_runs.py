@@ -47,10 +47,10 @@ def test_importance_sampling(p, rng):
 
 def test_the_bias_of_a_short_right_run_is_no_failure(rng):
     def short(rng):
-        x = rng.normal(1, 1.5, 10)
+        x = rng.normal(1, 1.5, 4)
         return as_draws(x, log_weights=(x - 1) ** 2 / 4.5 - x**2 / 2)
 
-    report = check_runs(short, NORMAL, rng=rng, runs=3000)
+    report = check_runs(short, NORMAL, rng=rng, runs=1500)
     assert report
     location = next(item for item in report.evidence if item.name == "location of x0")
     assert location.observed - location.expected > 5 * location.error

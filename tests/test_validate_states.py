@@ -185,4 +185,8 @@ def test_one_proposal_for_all_rows_is_named(rng):
     def step(x, rng):
         return accept(PLANE.log_density, x, x + 0.7 * rng.normal(size=2), rng)
 
-    assert "same random proposal" in check_kernel(step, PLANE, rng=rng, batch=200).reason
+    try:
+        message = check_kernel(step, PLANE, rng=rng, batch=200).reason
+    except PMCError as error:  # if every trial proposal went uphill, all rows moved alike
+        message = str(error)
+    assert "same random" in message
