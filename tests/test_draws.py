@@ -286,7 +286,7 @@ def test_samplers_go_in_as_they_are(chains):
         (np.zeros((4, 1000)), r"for \(chains, draws\)"),
         (Draws(np.zeros((5, 2))), "Make it with as_draws"),
         ({"a": np.zeros((4, 100)), "b": np.zeros((4, 90))}, "must start with the same"),
-        ({"prior": {"a": [1, 2]}}, "no posterior group"),
+        ({"prior": {"a": [1, 2]}}, "no posterior"),
         (pd.DataFrame({"a": ["x", "y"]}), "column 'a'"),
         (pd.DataFrame({"a": [1, np.inf]}), "inf in column 'a', draw 1"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "more than one column called 'a'"),

@@ -175,7 +175,7 @@ BAD = [
     (with_row("inf,1"), "line 6: column 'mu' has 'inf'"),
     (with_row("#N/A,1"), "line 6: column 'mu' has '#N/A'"),
     (with_row("1.2.3,1"), "line 6: column 'mu' has '1.2.3'"),
-    (with_row("1"), "line 6: .* is empty"),
+    (with_row("1"), "line 6: 1 cells"),
     (with_row(","), "line 6: .* is empty"),
     (with_row("1,2,3"), "line 6: 3 cells"),
     (with_row('"1,2'), "line 6: a quotation mark"),

@@ -74,6 +74,8 @@ def test_rs_row_names_do_not_shift_the_columns():
         ("a,b\n0,212\n", [[0, 212]]),
         ("0,212\n1,034\n", "could separate cells or be decimal marks"),
         ("a;b\n1,234;5,678\n", "between thousands"),
+        ('a,b,c\n3,7,"1,234"\n', "between thousands"),
+        ("count\n101,3\n102,7\n105,1\n", [[3], [7], [1]]),
         ("a;b\n0,5;1.234\n", "one decimal mark"),
         ("a;b\n0,5;1.234,5\n", "one decimal mark"),
         ("a,b\n0,5,1,5\n", "4 cells, but the header has 2"),
@@ -132,6 +134,10 @@ def test_cobaya():
     assert_array_equal(draws.values, [X, X])
     assert_array_equal(draws.weights, [COUNTS, COUNTS])
     assert_array_equal(draws.log_density[1], -(X[:, 0] ** 2))
+    odd = read_draws(write("odd.txt", header.replace("x1", "s8*om^0.5"), rows=rows))
+    assert odd.names == ("x0", "s8*om^0.5")
+    with pytest.raises(PMCError, match="8 cells, but the header has 9"):
+        read_draws(write("odd.txt", header + " more", rows=rows))
 
 
 def test_getdist():

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from pmc_ref import OverlapError, PMCError, fusion
+from pmc_ref import OverlapError, PMCError, fusion, metropolis
 from tests.tolerance import covers
 
 
@@ -152,6 +152,15 @@ def test_workers_do_not_change_an_estimate(rng, client):
         for workers in (1, 2, client.map)
     )
     assert a == b == c
+
+
+def test_the_samplers_run_on_dask_too(client):
+    def draws(workers):
+        options = {"rng": np.random.default_rng(0), "workers": workers}
+        walk = metropolis.random_walk(sd=1)
+        return metropolis.sample(SHARDS[0], [0, 0], 4, proposal=walk, warmup=0, **options).draws
+
+    assert np.array_equal(draws(client.map), draws(1))
 
 
 def test_dask_survives_a_worker_killed_mid_run(alone, client, tmp_path):

@@ -125,9 +125,15 @@ def _on_dask(client: Any, functions: Sequence[Function], stack: ExitStack) -> Wo
     stack.callback(client.cancel, held)
 
     def submit(jobs: Sequence[Job]) -> list[Any]:
-        return _collect(
-            [client.submit(partial(_reply_with, task), held[k], pure=False) for k, task in jobs]
-        )
+        tasks, holders = [task for _, task in jobs], [held[k] for k, _ in jobs]
+        futures = client.map(_reply_with, tasks, holders, pure=False)
+        try:
+            return _collect(client.gather(futures))
+        except Exception:  # a worker died, so ask after each job by itself
+            return _collect(futures)
+        except BaseException:
+            client.cancel(futures)
+            raise
 
     return Workers(submit, max(sum(client.nthreads().values()), 1))
 

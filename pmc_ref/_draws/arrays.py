@@ -87,6 +87,8 @@ def two_axes(array: Array, labels: list[str] | None, name: str, chains: int | No
                 remedies=[Remedy("use np.swapaxes(draws, 0, 1)"), COUNT_CHAINS],
             )
         return sheet
+    if chains == 1:
+        return replace(sheet, lengths=[first * second])
     if chains not in (first, second):
         raise PMCError(f"{name} has shape {array.shape}, so it does not hold {chains} chains")
     if chains == first and not (first == second and _transposed(array)):

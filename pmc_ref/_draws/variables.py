@@ -18,6 +18,12 @@ from pmc_ref.errors import PMCError, Remedy
 _DRAW_DIMENSIONS = (producers.DRAW, "steps?|samples?|__sample__")
 #: Which of ArviZ's sources store the density of the constrained parameters, without a Jacobian.
 _NO_JACOBIAN = ("emcee",)
+#: What is taken from ArviZ's ``sample_stats``.
+_STATISTICS = {
+    "log_density": "lp",
+    "weights": producers.WEIGHTS,
+    "log_weights": producers.LOG_WEIGHTS,
+}
 
 
 def from_mapping(mapping: Mapping[Any, Any], name: str, request: Request) -> Sheet:
@@ -32,14 +38,17 @@ def from_mapping(mapping: Mapping[Any, Any], name: str, request: Request) -> She
     if all(array.ndim == 1 for array in entries.values()) and _agree(entries, 1):
         sheet = from_table(RawTable(name, list(entries), list(entries.values())), request)
         return replace(sheet, kind="variables")
-    if _agree(entries, 2) and not (request.chains == 1 and 1 not in _leading(entries, 2)):
+    flat = request.chains == 1 and 1 not in next(iter(entries.values())).shape[:2]
+    if _agree(entries, 2) and not flat:
         values, labels = _side_by_side(entries, 2)
         if request.chains is None and not _are_chains(values):
             raise _ambiguous(entries, name)
         return replace(arrays.two_axes(values, labels, name, request.chains), kind="variables")
-    if _agree(entries, 1) and _leading(entries, 1) > (
-        arrays.SHORT_CHAIN if _ragged(entries) else 0,
-    ):
+    # A few long rows are chains that differ in length, and not a few draws of long vectors.
+    few_rows = any(
+        x.ndim > 1 and len(x) < min(x.shape[1], arrays.SHORT_CHAIN) for x in entries.values()
+    )
+    if _agree(entries, 1) and (request.chains or not few_rows):
         values, labels = _side_by_side(entries, 1)
         sheet = Sheet(name, values, labels, [len(values)], kind="variables")
         return arrays.one_axis(sheet, request.chains)
@@ -58,22 +67,20 @@ def from_grouped(mapping: Mapping[Any, Any], name: str) -> Sheet:
 
 def from_inference_data(groups: Any, name: str, request: Request) -> Sheet:
     """Lay out the posterior group of an InferenceData or DataTree, with its log density."""
-    if "posterior" not in groups:
-        raise PMCError(f"{name} has no posterior group, only {brief(list(groups))}; pass one group")
-    sheet = replace(from_dataset(groups["posterior"], name, request), kind="model")
-    statistics = groups["sample_stats"] if "sample_stats" in groups else {}  # noqa: SIM401
-    known: dict[str, Any] = {}
-    for key, pattern in [
-        ("log_density", "lp"),
-        ("weights", producers.WEIGHTS),
-        ("log_weights", producers.LOG_WEIGHTS),
-    ]:
-        for label in statistics:
-            if matches(pattern, str(label)) and set(statistics[label].dims) == {"chain", "draw"}:
-                aligned = statistics[label].reindex_like(_dataset(groups["posterior"]))
-                known[key] = aligned.transpose("chain", "draw").values.ravel()
-    known["jacobian"] = groups["posterior"].attrs.get("inference_library") not in _NO_JACOBIAN
-    return replace(sheet, known=known)
+    if not hasattr(groups.get("posterior"), "data_vars"):
+        raise PMCError(
+            f"{name} has the groups {brief(list(groups))}, but no posterior Dataset; pass one group"
+        )
+    posterior = groups["posterior"]
+    sheet = from_dataset(posterior, name, request)
+    known = {"jacobian": posterior.attrs.get("inference_library") not in _NO_JACOBIAN}
+    places = {axis: posterior[axis] for axis in ("chain", "draw") if axis in posterior.coords}
+    for label, values in groups.get("sample_stats", {}).items():
+        for key, pattern in _STATISTICS.items():
+            if matches(pattern, str(label)) and set(values.dims) == {"chain", "draw"}:
+                # The posterior may have been thinned or cut, and its statistics not.
+                known[key] = values.reindex(places).transpose("chain", "draw").values.ravel()
+    return replace(sheet, kind="model", known=known)
 
 
 def from_dataset(dataset: Any, name: str, request: Request) -> Sheet:
@@ -118,23 +125,10 @@ def _sample_axes(variable: Any) -> tuple[list[Any], Any]:
     return [d for d in dimensions if matches(producers.CHAIN, str(d))][:1], next(draw, None)
 
 
-def _dataset(group: Any) -> Any:
-    return group.to_dataset() if hasattr(group, "to_dataset") else group
-
-
-def _leading(entries: dict[str, Array], axes: int) -> tuple[int, ...]:
-    return next(iter(entries.values())).shape[:axes]
-
-
 def _agree(entries: dict[str, Array], axes: int) -> bool:
     """Tell whether all entries have the same first `axes`."""
     shapes = {array.shape[:axes] for array in entries.values()}
     return len(shapes) == 1 and len(shapes.pop()) == axes
-
-
-def _ragged(entries: dict[str, Array]) -> bool:
-    """Tell whether entries could be chains that differ in length, as no entry is a plain list."""
-    return all(array.ndim > 1 for array in entries.values())
 
 
 def _side_by_side(entries: dict[str, Array], axes: int) -> tuple[Array, list[str]]:

@@ -8,6 +8,7 @@ from itertools import islice
 
 import numpy as np
 
+from pmc_ref._draws import producers
 from pmc_ref._draws.files.dialect import (
     NAME_DECIMAL,
     Dialect,
@@ -61,13 +62,15 @@ class Delimited:
             row = next(i for i, (_, line) in enumerate(self.rows) if "\0" in line)
             raise self.error(row, "a NUL character", *self.dialect.advice("\0"))
         width = max(len(self.dialect.cells(self.first_row)), len(self.header or ()))
+        if (count := len(self.dialect.all_cells(self.first_row))) < width:
+            raise self.error(0, f"{count} cells, but the header has {width}")
         # Before version 3.1, pandas rounds the last digits unless it is told not to.
         old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
         try:
             frame = pd.read_csv(
                 io.BytesIO(self.body.encode(errors="replace")),
                 header=None,
-                names=range(max(width, len(self.dialect.all_cells(self.first_row)))),
+                names=range(count),
                 sep=r"\s+" if self.dialect.delimiter == " " else self.dialect.delimiter,
                 decimal=self.dialect.decimal,
                 skipinitialspace=True,
@@ -106,9 +109,9 @@ class Delimited:
         )
 
     def require_whole_rows(self) -> None:
-        """Refuse a row that stops early, where missing values are otherwise allowed."""
+        """Refuse a row that stops early, as its cells may have moved to other columns."""
         last, width = self.columns[-1], len(self.columns)
-        for row in np.flatnonzero(last != last).tolist():
+        for row in np.flatnonzero(np.isnan(last)).tolist() if last.dtype.kind == "f" else ():
             if (count := len(self.dialect.all_cells(self.rows[row][1]))) < width:
                 raise self.error(row, f"{count} cells, where the rows above have {width}")
 
@@ -121,7 +124,7 @@ class Delimited:
         if cells == self.header:
             return self.error(row, "the header comes again; keep each chain in its own file")
         advice = self.dialect.advice(cells[j])
-        if not advice and row == 0:
+        if not advice and row == 0 and kind_of(cells[j]) == "text":
             advice = [NAME_OTHERS]
         return self.error(row, f"{place} has {_quote(cells[j])}, not a finite number", *advice)
 
@@ -231,10 +234,13 @@ def _numbers_columns(first: str, second: str, dialect: Dialect) -> bool:
 def _commented_header(comments: list[str], width: int, dialect: Dialect) -> list[str] | None:
     """Find the names that Cobaya and ``numpy.savetxt(header=...)`` write as a last comment."""
     line = comments[-1].lstrip("# ") if comments else ""
-    for cells in (dialect.cells(line), line.split() if dialect.delimiter == "\t" else []):
-        if len(cells) == width and all(re.fullmatch(r"\.?[^\W\d][\w.\[\],]*", c) for c in cells):
+    for cells in (dialect.cells(line), [] if dialect.delimiter == "," else line.split()):
+        names = all(re.fullmatch(r"\.?[^\W\d][\w.\[\],]*", cell) for cell in cells)
+        weighted = producers.positions(f"{producers.WEIGHTS}|{producers.LOG_WEIGHTS}", cells)
+        if len(cells) == width and (names or weighted):
             return cells
-    return None
+    # A known program's header is one even if it does not fit, or its weights would be lost.
+    return line.split() if producers.recognise(line.split()) else None
 
 
 def _commas_between_whole_numbers(
@@ -243,7 +249,8 @@ def _commas_between_whole_numbers(
     """Decide whether rows such as ``0,212`` are two cells, or one number with a decimal comma."""
     if header and len(header) == 1 and all(kind_of(row.strip()) != "text" for row in rows):
         # The header says that there is one column, unless the first is R's row numbers.
-        if len(rows) == 1 or any(not row.startswith(f"{i},") for i, row in enumerate(rows, 1)):
+        firsts = [int(row.split(",")[0]) for row in rows if re.match(r"\d{1,18},", row)]
+        if len(firsts) < max(len(rows), 3) or (np.diff(firsts) <= 0).any():
             return replace(dialect, delimiter=";")
     elif header is None and "." not in body and re.search(r"^-0,|,0\d", body, re.MULTILINE):
         raise PMCError(

@@ -15,13 +15,13 @@ NAME_DECIMAL = Remedy("if a comma is the decimal mark, say so", "decimal=','")
 
 #: A missing value counts as a number here, so that its row is not taken for a header.
 _NUMBER = re.compile(
-    r"(?P<whole>[-+]?\d+)|[-+−]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|true|false"
+    r"(?P<whole>[-+]?\d+)|[-+−]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|true|false"
     r"|[-+]?(nan|inf|infinity|na|null|none|missing)|#[A-Z/0]{3,}[!?]?",
     re.IGNORECASE,
 )
 _WITH_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 #: A comma that cannot be between thousands, as in 0,125 or 1,25 or 1234,567.
-_NOT_THOUSANDS = re.compile(r"(?<![\d\[,])(0?,\d|\d{4,},\d|\d+,(\d{1,2}(?!\d)|\d{4}|\d+[eE]))")
+_NOT_THOUSANDS = r"(0?,\d|\d{4,},\d|\d+,(\d{1,2}(?!\d)|\d{4}|\d+[eE]))"
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,8 @@ def with_decimal(dialect: Dialect, rows: list[str], body: str, name: str) -> Dia
     inside = '"' if dialect.delimiter == "," else ","  # what a row with such a number must hold
     cells = (cell for row in rows if inside in row for cell in dialect.cells(row))
     example = next(filter(_WITH_COMMA.fullmatch, cells), None)
-    if example and not _NOT_THOUSANDS.search(body):
+    start = '"[-+]?' if dialect.delimiter == "," else r"(?<![\w\[,])"
+    if example and not re.search(start + _NOT_THOUSANDS, body):
         raise PMCError(
             f"{name} has numbers such as {example}, whose comma could be a decimal mark or a mark "
             "between thousands",

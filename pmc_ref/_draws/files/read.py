@@ -181,8 +181,7 @@ def _read_file(path: Path, dialect: Dialect, request: Request) -> Source:
 def _as_table(path: Path, text: delimited.Delimited, request: Request) -> RawTable:
     """Name the columns: by the header, or by a file that CODA or GetDist keeps beside this one."""
     labels, columns = text.labels(), text.columns
-    if not request.finite:
-        text.require_whole_rows()
+    text.require_whole_rows()
     named = text.header is not None
     if (
         not named
