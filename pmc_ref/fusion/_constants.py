@@ -17,14 +17,16 @@ LEVEL_ALPHA = 0.001
 #: Polynomials can follow a direction up to this Kullback-Leibler divergence from a Gaussian, which
 #: is a skewness of about 0.8. Past it, a polynomial is taken to miss as much as it corrects.
 MILD_DIVERGENCE = 0.05
+#: This share of what a polynomial is expected to miss counts against its log likelihood.
+REMAINDER_PRICE = 0.25
 #: The cubic terms of different factors are pooled if they agree by this many standard errors.
 POOLING_EVIDENCE = 4.0
 
 # The bias that factors have in common -------------------------------------------------------------
 
-#: The roughness penalty of a flexible spline, for each effective draw. About a third of its knots
+#: The roughness penalty of a flexible spline, for each effective draw. About half of its knots
 #: are then free, which is enough to show a kink.
-FLEXIBLE_PENALTY = 0.01
+FLEXIBLE_PENALTY = 0.001
 #: A misfit too small for one factor to show adds up over K factors, while noise grows like √K.
 #: With this many other factors, the estimate is halfway between the chosen and the flexible fits.
 HALFWAY_FACTORS = 4.0
@@ -33,7 +35,7 @@ HALFWAY_FACTORS = 4.0
 
 #: A flexible spline is still smoother than a kink. Its own bias is taken to be this share of the
 #: bias that it removed.
-REMAINING_BIAS = 0.7
+REMAINING_BIAS = 0.5
 #: Noise in the terms that were left out can cancel a bias of its own size. This share of its
 #: variance is counted.
 HIDDEN_BIAS = 0.3

@@ -13,7 +13,7 @@ from pmc_ref._core.checks import Array
 from pmc_ref._stats.mixtures import Mixture, fit_mixture, from_shares, gaussian
 from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._bounds import near_edges, off_edges
-from pmc_ref.fusion._constants import EVIDENCE, MILD_DIVERGENCE, SEARCH_PRICE
+from pmc_ref.fusion._constants import EVIDENCE, MILD_DIVERGENCE, REMAINDER_PRICE, SEARCH_PRICE
 from pmc_ref.fusion._directions import find_directions
 from pmc_ref.fusion._splines import Detail, SplineFit
 from pmc_ref.fusion._tilt import Tilted, fit_tilt, is_quartic
@@ -187,6 +187,7 @@ def _fit_polynomial(
             terms, noise = model.coefficients[quadratic:], model.noise[:, quadratic:]
             divergence = max(float((terms**2).sum() - (noise**2).sum()) / 2, 0)
             remainder = divergence**2 / (divergence + MILD_DIVERGENCE)
+            score -= REMAINDER_PRICE * remainder
     details = tuple(
         spline.detail(j, None if j in warp.splines else partial(warp.beta, j))
         for j, spline in splines.items()
@@ -214,6 +215,8 @@ def _modes(warp: Warp, x: Array, most: int = 16) -> NDArray[np.bool_]:
     u, cells = warp.along(x), np.zeros(len(x))
     for j, spline in warp.splines.items():
         cells = cells * 8 + spline.valleys().searchsorted(u[j])
+    if warp.active:  # the far tails are a group too, so that they do not widen the others
+        cells[np.abs(warp(x)[0]).max(axis=1) > 3] = -1
     labels, counts = np.unique(cells, return_counts=True)
     return np.asarray(cells == labels[np.argsort(-counts)[:most], None])
 
@@ -221,5 +224,5 @@ def _modes(warp: Warp, x: Array, most: int = 16) -> NDArray[np.bool_]:
 def _outline(x: Array, shares: NDArray[np.bool_] | Array) -> Mixture:
     """Return a mixture with one component for each group of points. A small one is widened."""
     groups, sizes = from_shares(x, shares), shares.sum(axis=1)[:, None, None]
-    typical = np.tensordot(groups.weights, groups.covs, 1) + np.diag(1e-12 * x.var(axis=0))
+    typical = groups.covs[groups.weights.argmax()] + np.diag(1e-12 * x.var(axis=0))
     return replace(groups, covs=groups.covs + typical * x.shape[1] / (sizes + x.shape[1]))

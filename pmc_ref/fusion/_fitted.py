@@ -47,8 +47,7 @@ def multiply(
         raise OverlapError("the factors' supports do not overlap", remedies=OVERLAP_REMEDIES)
     try:
         points = integrand.integrate(rng, min(summary.effective_draws for summary in summaries))
-        box = np.array([np.max([c.low for c in clouds], 0), np.min([c.high for c in clouds], 0)])
-        uncertainty = FitUncertainty(integrand.factors, integrand.share, box, points)
+        uncertainty = FitUncertainty(integrand.factors, integrand.share, integrand.box, points)
         overlap = require_overlap(clouds, points.mean(points.x))
         _require_draws_nearby(uncertainty.unseen @ points.weights)
         _require_worth(uncertainty)
@@ -106,6 +105,8 @@ class Integrand:
             )
             boxes += [s.bounds[j], s._fit.warp.support[j]]
         self.low, self.high = np.max(boxes, axis=0)[:, 0], np.min(boxes, axis=0)[:, 1]
+        #: The range that all factors' draws share, and the same with each range tripled.
+        self.box, self.reach = (_common_range(self.clouds, margin) for margin in (0, 1))
         fits = [factor.fit for factor in self.factors]
         plain = {
             k: np.argsort(f.order) for k, f in enumerate(self.factors) if not f.fit.warp.active
@@ -135,12 +136,22 @@ class Integrand:
         if self.prior:
             log_prior = self.prior(x)  # where the prior is zero, so is every factor
             total -= (len(self.factors) - 1) * np.where(log_prior > -np.inf, log_prior, np.inf)
+            # Far from the draws, a fit's tail is a guess, and dividing may turn it into a peak.
+            low, high = self.reach
+            total[((x < low) | (x > high)).any(axis=1)] = -np.inf
         return total
 
     def integrate(self, rng: np.random.Generator, draws: float = 0) -> WeightedPoints:
         """Return weighted points, starting from the product of the factors' rough mixtures."""
         rough = reduce(Mixture.times, self.outlines)
         return integrate(self, rough, self.low, self.high, rng, draws=draws)
+
+
+def _common_range(clouds: Sequence[Cloud], margin: float) -> Array:
+    """Intersect the clouds' ranges, each extended by `margin` times its width at both ends."""
+    low, high = np.array([c.low for c in clouds]), np.array([c.high for c in clouds])
+    extra = margin * (high - low)
+    return np.array([(low - extra).max(axis=0), (high + extra).min(axis=0)])
 
 
 def _require_draws_nearby(shares: Array) -> None:

@@ -5,7 +5,7 @@ from knot to knot, so it asks for the same smoothness in a narrow mode as in a l
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -37,12 +37,16 @@ class Spline:
 
     @cached_property
     def _table(self) -> tuple[Array, Array, Array]:
-        """The knots, with the log density and the normal score at each, and two more each side."""
-        drops = np.array([30, 1e9])
-        low, high = self.tail / np.exp(self.values[[0, -1]])
-        knots = np.r_[self.knots[0] - low * drops[::-1], self.knots, self.knots[-1] + high * drops]
-        values = np.r_[self.values[0] - drops[::-1], self.values, self.values[-1] - drops]
-        scores = special.ndtri(np.cumsum(self.masses)[:-1] / self.masses.sum())
+        """Points, with the log density and the normal score at each. They are closer together
+        than the knots, as the score is not linear, and reach far into the tails."""
+        steps = np.arange(len(self.knots))
+        finer = np.arange(4 * steps[-1] + 1) / 4
+        knots, values = np.interp(finer, steps, self.knots), np.interp(finer, steps, self.values)
+        masses = replace(self, knots=knots, values=values).masses
+        scores = special.ndtri(np.cumsum(masses)[:-1] / masses.sum())
+        drops, (low, high) = np.array([30, 1e9]), self.tail / np.exp(values[[0, -1]])
+        knots = np.r_[knots[0] - low * drops[::-1], knots, knots[-1] + high * drops]
+        values = np.r_[values[0] - drops[::-1], values, values[-1] - drops]
         return knots, values, np.r_[-8, -8, scores, 8, 8]
 
     def __call__(self, u: Array) -> tuple[Array, Array]:
@@ -64,9 +68,9 @@ class Spline:
     def sharpness(self, u: Array) -> Array:
         """Return the slope of the log density, less its part that is linear in the normal score,
         scaled to variance 1. It is how the density feels a small turn of its direction."""
-        knots, values, scores = (column[1:-1] for column in self._table)
-        slopes = np.diff(values) / np.diff(knots)
-        z = np.convolve(np.r_[scores[1], scores[1:-1], scores[-2]], [0.5, 0.5], "valid")
+        low, high = np.exp(self.values[[0, -1]]) / self.tail
+        slopes = np.r_[low, np.diff(self.values) / np.diff(self.knots), -high]
+        z = special.ndtri((np.cumsum(self.masses) - self.masses / 2) / self.masses.sum())
         slopes -= z * (self.masses @ (slopes * z)) / (self.masses @ z**2)
         return np.asarray((slopes / np.sqrt(self.masses @ slopes**2))[self.knots.searchsorted(u)])
 
@@ -107,8 +111,9 @@ class SplineFit:
         self.knots = _knots(distinct, counts, int(10 * effective**0.2), low, high)
         design, m = hats(self.knots, u), len(self.knots)
         cells = design.indices + m * blocks.labels.repeat(2)
-        # The least and the greatest draw set the ends, and only the others show the shape between.
-        inside = ((u > distinct[0]) & (u < distinct[-1])).repeat(2)
+        # Short of a bound, the last draw sets the end, and only the others show the shape inside.
+        first, last = np.where(self.knots[[0, -1]] == [low, high], [low, high], distinct[[0, -1]])
+        inside = ((u > first) & (u < last)).repeat(2)
         self.sums = np.bincount(cells, design.data * inside, m * blocks.count).reshape(-1, m) / len(
             u
         )
@@ -190,4 +195,20 @@ def _knots(distinct: Array, counts: Array, size: int, low: float, high: float) -
     for end, inner, bound in (0, 5, low), (-1, -6, high):
         step = distinct[end] - distinct[inner]
         knots[end] = bound if abs(bound - distinct[end]) < abs(step) else distinct[end] + step / 10
-    return np.asarray(np.unique(knots))
+    return _graded(np.unique(knots))
+
+
+def _graded(knots: Array) -> Array:
+    """Add knots until no interval is many times as long as its neighbour, so that the density can
+    fall away into a wide gap."""
+    for _ in range(25):
+        widths = np.diff(knots)
+        rightwards, leftwards = widths[1:] > 8 * widths[:-1], widths[:-1] > 8 * widths[1:]
+        added = [
+            (knots[1:-1] + 3 * widths[:-1])[rightwards],
+            (knots[1:-1] - 3 * widths[1:])[leftwards],
+        ]
+        if not rightwards.any() and not leftwards.any():
+            break
+        knots = np.unique(np.concatenate([knots, *added]))
+    return knots

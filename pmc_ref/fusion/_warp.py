@@ -61,6 +61,7 @@ class Warp:
             u = self.student.standardized(u.T)[0]
             squares = (u**2).sum(axis=0) + 1e-100
             warped = squares * np.exp(np.interp(np.log(squares), *self._radial_table))
+            warped = np.minimum(warped, 1500 + 10 * len(u))  # as far as the table can reach
             u *= np.sqrt(warped / squares)
             log_jacobian += self.student.posterior(squares[None])[0]
             log_jacobian += (warped + len(u) * np.log(2 * np.pi)) / 2
