@@ -1,8 +1,10 @@
-"""Measure the oracle: ``python -m benchmarks.oracle faults|alarms|power|time``.
+"""Measure the oracle: ``python -m benchmarks.oracle STUDY``.
 
 faults  its verdict on every wrong sampler of the gallery, at the default settings
 alarms  its verdicts on right kernels and right draws
 power   the steps that it needs for 80% power, beside a two-sample Kolmogorov-Smirnov test
+cells   the draws that it needs for 80% power on a discrete law, beside Pearson's chi-squared
+single  its verdicts on single runs, right and wrong, that are hard to judge
 time    the CPU time of a default check of a cheap kernel
 """
 
@@ -15,7 +17,7 @@ from functools import partial
 import numpy as np
 from scipy import special, stats
 
-from pmc_ref import targets, validate
+from pmc_ref import as_draws, targets, validate
 from pmc_ref.validate.gallery import CLASSIC, FAULTS
 from tests.kernels import autoregression, forwards, run, standard_normal, walk
 
@@ -60,9 +62,23 @@ def right_cases(budget):
         return rng.poisson(2, 3000)
 
     def reference(rng, alpha):
-        first, second = (autoregression(0.7, (4, 2000, 2), rng) for _ in range(2))
+        first, second = (autoregression(0.7, (4, 4000, 2), rng) for _ in range(2))
         return validate.check_draws(first, second, rng=rng, alpha=alpha)
 
+    def importance(rng):
+        x = rng.normal(0.5, 1.5, 4000)
+        return as_draws(x, log_weights=(x - 0.5) ** 2 / 4.5 - x**2 / 2)
+
+    def runs(sample):
+        return partial(validate.check_runs, sample, normal, runs=30)
+
+    def poles(rng):
+        return rng.beta(0.1, 0.1, 5000).astype(np.float32)
+
+    def dice(rng):
+        return rng.integers(200, size=5000)
+
+    beta, die = targets.as_target(stats.beta(0.1, 0.1)), targets.as_target(stats.randint(0, 200))
     iid = {"independent": True}
     return {
         "kernel: Metropolis": (kernel(walk(normal, 2.4), normal), True),
@@ -74,17 +90,22 @@ def right_cases(budget):
         "kernel: Ising ring": (right("open_ring"), True),
         "kernel: 50 dimensions": (right("one_of_fifty"), True),
         "posterior: conjugate": (right("last_row_lost"), True),
-        "independent: 300 normal": (draws(lambda r: r.normal(size=300), normal, **iid), True),
+        "independent: normal": (draws(lambda r: r.normal(size=2000), normal, **iid), True),
         "independent: Poisson": (draws(counts, poisson, **iid), True),
         "independent: Cauchy": (draws(lambda r: r.standard_cauchy(5000), cauchy, **iid), True),
         "independent: 20 dimensions": (
             draws(lambda r: r.normal(size=(3000, 20)), standard_normal(20), **iid),
             True,
         ),
+        "independent: 200 values": (draws(dice, die, **iid), True),
+        "independent: poles, single precision": (draws(poles, beta, **iid), True),
+        "chains: importance weights": (draws(importance, normal), True),
+        "runs: importance sampling": (runs(importance), True),
+        "runs: correlation 0.9": (runs(partial(autoregression, 0.9, (1, 2000, 1))), True),
         "chains: correlation 0.5": (correlated(0.5, (4, 1000, 1)), True),
         "chains: correlation 0.99": (correlated(0.99, (4, 10_000, 1)), False),
-        "chains: 10 dimensions": (correlated(0.8, (8, 1000, 10)), True),
-        "chains: one-way walk on 12 states": (chains(forwards, clock, 8, 1000), True),
+        "chains: 10 dimensions": (correlated(0.8, (8, 2000, 10)), True),
+        "chains: one-way walk on 12 states": (chains(forwards, clock, 8, 2000), True),
         "chains: Metropolis": (chains(walk(normal, 2.4), normal, 16, 500), True),
         "chains: Metropolis, Cauchy": (chains(walk(cauchy, 4), cauchy, 16, 2000), False),
         "chains: against reference chains": (reference, True),
@@ -99,7 +120,7 @@ def alarms(args, rng):
         verdicts = Counter(check(rng=rng, alpha=args.alpha).verdict for _ in runs)
         everything += verdicts
         mixing += verdicts if mixes_well else Counter()
-        print(f"{name:36}{dict(verdicts)}", flush=True)
+        print(f"{name:40}{dict(verdicts)}", flush=True)
     print(f"false alarms at alpha {args.alpha:g}: {everything['fail']} of {everything.total()}")
     print(f"well-mixing runs that pass: {mixing['pass']} of {mixing.total()}")
 
@@ -161,6 +182,55 @@ def power(args, rng):
             print(f"geometric mean, {title} {len(values)}: {stats.gmean(values):.2f}")
 
 
+def cells(args, rng):
+    alpha, runs = 1e-6, args.runs or 40
+    even, poisson = stats.randint(0, 200), stats.poisson(20)
+    values = np.arange(200)
+    cases = {
+        "200 values, each 10% off": (even, 1 + 0.1 * rng.permutation([-1, 1] * 100)),
+        "200 values, one missing": (even, values != 77),
+        "200 values, tilted": (even, 1 + values / 1000),
+        "Poisson, mean 1% off": (poisson, stats.poisson(20.2).pmf(values)),
+        "Poisson, one value 20% off": (poisson, poisson.pmf(values) * (1 + 0.2 * (values == 23))),
+    }
+    print(f"{'':28}{'ours':>10}{'Pearson':>10}{'ratio':>7}")
+    for name, (law, weights) in cases.items():
+        sample = partial(rng.choice, values, p=weights / weights.sum())
+        check = partial(validate.check_draws, target=targets.as_target(law), independent=True)
+
+        def ours(n, sample=sample, check=check):
+            return check(sample(n), rng=rng, alpha=alpha).verdict == "fail"
+
+        def pearson(n, sample=sample, law=law):
+            edges = np.arange(law.ppf(min(5 / n, 0.001)), law.isf(min(5 / n, 0.001)))
+            counts = np.bincount(edges.searchsorted(sample(n)), minlength=len(edges) + 1)
+            return stats.chisquare(counts, n * np.diff(np.r_[0, law.cdf(edges), 1])).pvalue < alpha
+
+        needed = steps_for_power(ours, runs, 2000), steps_for_power(pearson, 20 * runs, 2000)
+        print(f"{name:28}{needed[0]:>10,}{needed[1]:>10,}{needed[1] / needed[0]:>7.2f}", flush=True)
+
+
+def single(args, rng):
+    def hidden(rho, chains=1):
+        slow, fast = (autoregression(r, (chains, 5000, 1), rng) for r in (rho, 0))
+        return 0.3 * slow + np.sqrt(0.91) * fast
+
+    normal = standard_normal(1)
+    cases = {
+        "right, 9% of variance at 0.999": partial(hidden, 0.999),
+        "right, 9% of variance at 0.9999": partial(hidden, 0.9999),
+        "right, the same in four chains": partial(hidden, 0.9999, 4),
+        "wrong by 0.2": lambda: rng.normal(0.2, size=5000),
+        "wrong by 0.4": lambda: rng.normal(0.4, size=5000),
+    }
+    for name, sample in cases.items():
+        if re.search(args.only, name):
+            reports = (
+                validate.check_draws(sample(), normal, rng=rng) for _ in range(args.runs or 100)
+            )
+            print(f"{name:36}{dict(Counter(report.verdict for report in reports))}", flush=True)
+
+
 def timing(args, rng):
     cases = [standard_normal(1), targets.quadratic(), standard_normal(10), standard_normal(50)]
     for target in cases:
@@ -175,7 +245,8 @@ def timing(args, rng):
 
 
 def main():
-    studies = {"faults": faults, "alarms": alarms, "power": power, "time": timing}
+    studies = {study.__name__: study for study in (faults, alarms, power, cells, single)}
+    studies["time"] = timing
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

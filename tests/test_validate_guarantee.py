@@ -66,16 +66,37 @@ def _chains(rng, **options):
     return validate.check_draws(autoregression(0.7, (4, 400, 1), rng), NORMAL, rng=rng, **options)
 
 
+def _runs(rng, **options):
+    return validate.check_runs(autoregression(0.7, (10, 100, 1), rng), NORMAL, rng=rng, **options)
+
+
 def _slightly_wrong(rng, **options):
-    return validate.check_draws(
-        rng.normal(0.3, size=150), NORMAL, rng=rng, independent=True, **options
-    )
+    draws = rng.normal(0.2, size=300)
+    return validate.check_draws(draws, NORMAL, rng=rng, independent=True, **options)
 
 
-@pytest.mark.parametrize("check", [_clock, _ties, _chains, _slightly_wrong])
+@pytest.mark.parametrize("check", [_clock, _ties, _chains, _runs, _slightly_wrong])
 def test_false_alarms_stay_within_alpha(check, rng):
-    alarms = sum(check(rng, alpha=0.1).verdict == "fail" for _ in range(80))
-    assert (alarms <= stats.binom.isf(FALSE_ALARM, 80, 0.1)) == (check is not _slightly_wrong)
+    # A large alpha lets few checks tell it from twice itself.
+    alpha, count = 0.45, 60
+    limit = stats.binom.isf(FALSE_ALARM, count, alpha)
+    assert stats.binom.cdf(limit, count, 2 * alpha) < 0.01
+    alarms = sum(check(rng, alpha=alpha).verdict == "fail" for _ in range(count))
+    assert (alarms <= limit) == (check is not _slightly_wrong)
+
+
+@pytest.mark.parametrize("allowance", [0, 0.05])
+def test_gamblers_win_nearly_as_often_as_alpha_allows_and_no_more(allowance, rng):
+    alpha, count, stages, size = 0.1, 5000, 16, 20
+    bets = Bets(np.ones(count), alpha, np.full(count, 0.04), allowance)
+    won = np.zeros(count, dtype=bool)
+    for stage in range(stages):
+        payoffs = allowance + rng.choice([-0.2, 0.2], (count, size))
+        bets.add(payoffs, (stages - stage) * size)
+        won |= bets.strength >= 1
+    # With an allowance, only the half of the wealth that bets on its side can win.
+    rate = alpha / 2 if allowance else alpha
+    assert rate * count / 2 < won.sum() <= stats.binom.isf(FALSE_ALARM, count, rate)
 
 
 @pytest.mark.parametrize("rho", [0, 0.9])
