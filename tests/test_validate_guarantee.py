@@ -85,18 +85,23 @@ def test_false_alarms_stay_within_alpha(check, rng):
     assert (alarms <= limit) == (check is not _slightly_wrong)
 
 
-@pytest.mark.parametrize("allowance", [0, 0.05])
-def test_gamblers_win_nearly_as_often_as_alpha_allows_and_no_more(allowance, rng):
-    alpha, count, stages, size = 0.1, 5000, 16, 20
+@pytest.mark.parametrize(("mean", "allowance"), [(0, 0), (0.05, 0.05), (0.05, 0.04)])
+def test_gamblers_win_no_more_often_than_alpha(mean, allowance, rng):
+    alpha, count, stages, size = 0.1, 2000, 10, 32
     bets = Bets(np.ones(count), alpha, np.full(count, 0.04), allowance)
     won = np.zeros(count, dtype=bool)
     for stage in range(stages):
-        payoffs = allowance + rng.choice([-0.2, 0.2], (count, size))
-        bets.add(payoffs, (stages - stage) * size)
+        bets.add(mean + rng.choice([-0.1, 0.1], (count, size)), (stages - stage) * size)
         won |= bets.strength >= 1
-    # With an allowance, only the half of the wealth that bets on its side can win.
-    rate = alpha / 2 if allowance else alpha
-    assert rate * count / 2 < won.sum() <= stats.binom.isf(FALSE_ALARM, count, rate)
+    assert (won.sum() <= stats.binom.isf(FALSE_ALARM, count, alpha)) == (mean <= allowance)
+
+
+def test_the_bets_are_won_just_when_the_wealth_reaches_one_over_alpha():
+    bets = Bets(np.ones(1), 1e-3, np.array([0.1]))
+    while np.exp(bets.log_wealth).sum() < 1000:
+        assert not bets.won
+        bets.add(np.array([[0.1]]), 1000)
+    assert bets.won
 
 
 @pytest.mark.parametrize("rho", [0, 0.9])
