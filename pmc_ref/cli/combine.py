@@ -156,8 +156,9 @@ def _summaries(
                 if ready and p == len(bounds) and set(names or ()) == set(x.names or ()):
                     order = [names.index(n) for n in x.names or ()] if names else slice(None)
                     bounds = ready[0].bounds[order]
+                declared = options.bounds or np.isfinite(bounds).any()
                 try:
-                    factor = fusion.summarize(x, rng=rng, bounds=bounds)
+                    factor = fusion.summarize(x, rng=rng, bounds=bounds if declared else None)
                 except PMCError as error:
                     raise error.about(k, prefix=f"factor {k}: ") from None
             summaries.append(factor)

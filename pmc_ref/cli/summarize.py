@@ -20,7 +20,7 @@ def run(options: Namespace) -> int:
     if not options.columns:
         _inputs.require_shared(source, options.factor[0])
     draws = source.draws
-    bounds = _inputs.bounds(options, draws.names, draws.values.shape[2])
+    bounds = _inputs.bounds(options, draws.names, draws.values.shape[2]) if options.bounds else None
     try:
         summary = fusion.summarize(draws, rng=np.random.default_rng(options.seed), bounds=bounds)
     except PMCError as error:
@@ -32,5 +32,7 @@ def run(options: Namespace) -> int:
     else:
         columns = brief(summary.names) if summary.names else f"{summary.dim} without names"
         say(f"read:    {source.describe()}", f"columns: {columns}", f"fit:     {summary.method}")
+        if draws.log_density is not None and not draws.log_density_given:
+            say("hint:    name the stored log densities with --log-density, for a far better fit")
         say(f"wrote:   {options.output}")
     return 0

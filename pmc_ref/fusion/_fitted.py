@@ -46,7 +46,9 @@ def multiply(
     if not (integrand.low < integrand.high).all():
         raise OverlapError("the factors' supports do not overlap", remedies=OVERLAP_REMEDIES)
     try:
-        points = integrand.integrate(rng, min(summary.effective_draws for summary in summaries))
+        # A fit to stored log densities is worth many more draws than it had.
+        worths = [max(s.effective_draws, 2**15 * (s.stored == "used")) for s in summaries]
+        points = integrand.integrate(rng, min(worths))
         uncertainty = FitUncertainty(integrand.factors, integrand.share, integrand.box, points)
         overlap = require_overlap(clouds, points.mean(points.x))
         _require_draws_nearby(uncertainty.unseen @ points.weights)

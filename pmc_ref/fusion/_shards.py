@@ -165,8 +165,8 @@ class _Sampling:
 
         options = self.options | ({"gradient": shard.gradient} if shard.gradient else {})
         chains = metropolis.sample(shard.log_density, self.initial, self.size, rng=rng, **options)
-        if chains.trapped_at is not None:  # then the draws may not even show where to look
-            chains.estimate()
+        if chains.trapped_at is not None:  # they may not even show where to look
+            chains.estimate()  # raises, with the cause
         draws = as_draws(chains, name=name, columns=self.columns)
         try:
             return fit_summary(draws, self.bounds, rng, name)

@@ -16,6 +16,7 @@ from pmc_ref.fusion._basis import basis, basis_size
 from pmc_ref.fusion._blocks import BLOCKS
 from pmc_ref.fusion._fit import Fit
 from pmc_ref.fusion._splines import Detail, Spline
+from pmc_ref.fusion._stored import IN_WORDS
 from pmc_ref.fusion._tilt import Tilted
 from pmc_ref.fusion._warp import Warp
 
@@ -41,6 +42,7 @@ def encode(summary: "Summary") -> str:
         "size": summary.size,
         "effective_draws": summary.effective_draws,
         "run": summary._run,
+        "stored": summary.stored,
         "cloud": {
             "mean": cloud.mean,
             "cov": cloud.cov,
@@ -159,7 +161,10 @@ class _Reader:
         self.require(1 <= effective <= size, "effective_draws", "lie between 1 and size")
         run = self.whole("run", range(1, size // FEWEST_BLOCKS + 1))
         self.require(run.bit_count() == 1, "run", "be a power of two")
+        stored = self.get("stored") if version > 1 else ""
+        self.require(stored in list(IN_WORDS), "stored", f"be one of {list(IN_WORDS)}")
         return {
+            "stored": stored,
             "names": names and tuple(names),
             "bounds": bounds,
             "size": size,

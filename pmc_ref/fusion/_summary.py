@@ -18,6 +18,7 @@ from pmc_ref.fusion import _storage
 from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._bounds import Bounds, as_bounds
 from pmc_ref.fusion._fit import Fit, fit_density
+from pmc_ref.fusion._stored import IN_WORDS, Usage, fit_stored, require_convention
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,6 +37,9 @@ class Summary:
         The number of draws.
     effective_draws : float
         How many independent draws they are worth.
+    stored : str
+        "used" if the density was fitted to stored log densities. If some were given and not used,
+        it is "too few", "scattered" or "contradicted". Otherwise it is empty.
 
     Examples
     --------
@@ -52,6 +56,7 @@ class Summary:
     _cloud: Cloud
     _fit: Fit
     _run: int  # how many consecutive draws went to one block
+    stored: Usage = ""
 
     @property
     def dim(self) -> int:
@@ -73,7 +78,9 @@ class Summary:
         """The model that was chosen, in words."""
         m = len(self._fit.model.base.weights)
         words = ["warped"] * self._fit.warp.active + ["tilted"] * self._fit.model.tilted
-        return " ".join([*words, "Gaussian" if m == 1 else f"mixture of {m}"])
+        return (
+            " ".join([*words, "Gaussian" if m == 1 else f"mixture of {m}"]) + IN_WORDS[self.stored]
+        )
 
     def to_json(self) -> str:
         """Return the summary as versioned JSON, which `from_json` restores exactly."""
@@ -117,6 +124,10 @@ def summarize(
     4. Use a mixture instead, if it predicts the draws better by Akaike's criterion.
 
     The summary also records richer fits, and what each block of draws did to every fit.
+
+    If the draws were given their log densities, as by ``as_draws(log_density=...)``, the polynomial
+    is fitted to those values by least squares, which is far more accurate. Stan's ``lp__`` and
+    PyMC's ``lp`` need `bounds` that declare every constraint, so that the Jacobians can be removed.
 
     Parameters
     ----------
@@ -172,17 +183,21 @@ def fit_summary(draws: Draws, bounds: Bounds, rng: np.random.Generator, name: st
             ],
         )
     limits = as_bounds(bounds, draws, name)
+    require_convention(draws, bounds is not None, name)
     draws = unweighted(draws, name)
     cloud = describe(draws, name)
     _require_continuous(draws, name)
-    draws, time = prepare(draws, name, rng)
-    draws = unround(draws, rng)
+    chains, time = prepare(draws, name, rng)
+    draws = unround(chains, rng)
     n = len(draws.points)
     _require_enough(n, p, time, name)
     effective = n / time
     run = run_length(n, time)
     fit = fit_density(Blocks.deal(draws.points, effective, run), limits, rng)
-    return Summary(draws.names, limits, n, effective, _blur(cloud), fit, run)
+    stored: Usage = ""
+    if chains.log_density_given:
+        fit, stored = fit_stored(chains, limits, fit, effective, run, rng)
+    return Summary(draws.names, limits, n, effective, _blur(cloud), fit, run, stored)
 
 
 def _blur(cloud: Cloud) -> Cloud:

@@ -59,6 +59,7 @@ class Tilted:
         for start in range(0, len(z), step):
             part = slice(start, start + step)
             _, shares, local = self.base.evaluate(z[part])
+            local = local.clip(-1e6, 1e6)  # the base is zero long before the terms overflow
             values = self.basis(np.tensordot(self.axes, local, 1), count // m)
             if m > 1:
                 values *= np.where(shares > 1e-30, shares, 0)
