@@ -81,6 +81,7 @@ def main():
         ]
         line = f"{number:3}"
         for label, factors in zip(scores, (plain, stored), strict=True):
+            product = None
             try:
                 product = fusion.fuse(factors, rng=np.random.default_rng(number))
                 result = product.estimate()
@@ -91,14 +92,15 @@ def main():
             rms = np.sqrt(np.mean(((result.value - mean) / unit) ** 2))
             scores[label].append([rms, z.max(), np.mean(z < 1.96), np.sqrt(np.mean(z**2))])
             line += f"   {label}: RMS {rms:.5f}, worst z {z.max():.1f}"
-            if label == "stored":
-                line += f", used in {sum(s.stored == 'used' for s in product.summaries)} of {len(shards)}"
+        used = sum(summary.stored == "used" for summary in product.summaries) if product else 0
+        line += f", used in {used} of {len(shards)}"
         print(line, flush=True)
     for label, rows in scores.items():
         rms, worst, coverage, typical = np.transpose(rows)
         print(
             f"{label}: answered {len(rows)}, median RMS error {np.median(rms):.5f}, worst z "
-            f"{worst.max():.1f}, median RMS of z {np.median(typical):.2f}, coverage {coverage.mean():.1%}"
+            f"{worst.max():.1f}, median RMS of z {np.median(typical):.2f}, "
+            f"coverage {coverage.mean():.1%}"
         )
 
 

@@ -62,11 +62,14 @@ def test_demo_agrees_with_the_full_data(run, monkeypatch):
     monkeypatch.setattr(demo, "posterior", lambda *args: runs.append(sample(*args)) or runs[-1])
     result = run("demo --json")
     monkeypatch.setattr(demo, "posterior", lambda *args: runs.pop(0))  # the table, without the wait
-    assert run("demo").count("±") == 1 + 2 * len(result["columns"])
+    assert run("demo").count("±") == 1 + 3 * len(result["columns"])
     combined, full = result["combined"], result["full_data"]
     error = np.hypot(combined["stderr"], full["stderr"])
     assert agrees(combined["value"], full["value"], error)
     assert not agrees(combined["value"], np.add(full["value"], result["posterior_sd"]), error)
+    refined = result["refined"]
+    assert agrees(refined["value"], full["value"], np.hypot(refined["stderr"], full["stderr"]))
+    assert (5 * np.array(refined["stderr"]) < combined["stderr"]).all()
     data = fair.load_pandas().data
     x = np.column_stack([np.ones(len(data)), stats.zscore(data[result["columns"][1:]])])
     fit = Logit(1.0 * (data["affairs"].to_numpy() > 0), x).fit(disp=False)

@@ -25,7 +25,7 @@ be sampled on its own. The posterior given all the data is then a product of the
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import special, stats
 from statsmodels.datasets import anes96
 
 from pmc_ref import OverlapError, fusion, metropolis, plot, product, targets, validate
@@ -38,13 +38,18 @@ design = np.column_stack([np.ones(len(data)), stats.zscore(data[names[1:]].to_nu
 vote = data["vote"].to_numpy()
 
 
-def posterior(rows, prior_power):
+def log_posterior(rows, prior_power):
     signed = design[rows].T * (1 - 2 * vote[rows])
 
     def log_density(beta):
         log_likelihood = -np.log1p(np.exp(beta @ signed)).sum(axis=1)
         return log_likelihood - prior_power * (beta**2).sum(axis=1) / 2
 
+    return log_density
+
+
+def posterior(rows, prior_power):
+    log_density = log_posterior(rows, prior_power)
     return metropolis.sample(log_density, np.zeros(4), 2000, rng=rng, names=names)
 
 
@@ -95,6 +100,33 @@ right.set_title("fusion against all the data")
 plt.show()
 
 # %%
+# From draws to the exact answer
+# ------------------------------
+# Both estimators infer each factor's shape from where its draws fell. But a shard that can be
+# sampled can also *evaluate* its log density. So send the same points :math:`x_i`, drawn from a
+# proposal :math:`q`, to every shard, and get back one number a point. That is importance sampling:
+#
+# .. math:: w_i = \prod_k \pi_k(x_i) \big/ q(x_i), \qquad
+#           E^*[h] \approx \sum_i w_i h(x_i) \Big/ \sum_i w_i.
+#
+# Here is one round of it, with the normal shortcut as the proposal.
+
+log_densities = [log_posterior(rows, 1 / K) for rows in split]
+points = shortcut.sample(4000, rng=rng)
+weights = special.softmax(sum(f(points) for f in log_densities) - shortcut.log_density(points))
+print((weights @ points).round(4), f"from {1 / (weights @ weights):.0f} effective points")
+
+# %%
+# It works only if the proposal covers the product. ``fusion.refine`` refits the proposal to the
+# weighted points, round after round, until the weights are sound. No fit of a factor is left in its
+# answer, and the data have still not moved.
+
+exact = fusion.refine(fused, log_densities, rng=rng)
+means["refined"] = exact.estimate()
+print(table({name: means[name] for name in ("all the data", "fusion", "refined")}).to_string())
+print(exact.method)
+
+# %%
 # How it goes wrong
 # -----------------
 # **Each shard uses the whole prior.** The product then holds the prior :math:`K` times, and pulls
@@ -109,7 +141,7 @@ priors = {"prior 4 times": repeated.estimate(), "divided out": repaired.estimate
 print(table({"all the data": means["all the data"]} | priors).to_string())
 
 # %%
-# **Shards that disagree.** The identity holds for any split, but the estimators need overlap. Give
+# **Shards that disagree.** The identity holds for any split, but draws alone need overlap. Give
 # one shard all of Clinton's voters and the other all of Dole's, and neither has a draw where the
 # product lies. Split at random when you can.
 
@@ -126,6 +158,15 @@ except OverlapError as error:
 # sphinx_gallery_start_ignore
 else:
     raise AssertionError("shards with no overlap gave an estimate")
+# sphinx_gallery_end_ignore
+
+# %%
+# Refining needs no overlap, as the draws only tell it where to start.
+
+sides = [log_posterior(vote == side, 1 / 2) for side in (0, 1)]
+means["two camps, refined"] = fusion.refine(camps, sides, rng=rng).estimate()
+print(table({name: means[name] for name in ("refined", "two camps, refined")}).to_string())
+# sphinx_gallery_start_ignore
 known = means["all the data"]
 for name, found in (means | priors).items():
     agrees = (abs(found.value - known.value) < 5 * np.hypot(found.stderr, known.stderr)).all()

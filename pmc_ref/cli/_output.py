@@ -22,6 +22,8 @@ OPTIONS = {
     "shared_prior=": "--shared-prior",
     "fusion.estimate": "--estimator fusion",
     "product.estimate": "--estimator product",
+    "fusion.refine": "pmc-ref refine",
+    "size= in refine": "--points",
     "check_kernel": "--starts",
     "check_runs": "--runs",
     "runs=": "--runs",

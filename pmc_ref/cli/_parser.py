@@ -12,6 +12,10 @@ from pmc_ref import __version__
 MAX_SIZE = 10_000_000
 
 _PRIOR = "Each shard must have taken the prior to the power 1/K, unless you give --shared-prior."
+_ROUNDS = (
+    "Run the same command again whenever the sites have answered. Exit status: 0 the answer, "
+    "3 waiting for the sites, 2 bad input. " + _PRIOR
+)
 _STATUSES = "Exit status: 0 pass, 1 fail, 2 bad input, 3 inconclusive, 4 a bug in pmc-ref."
 
 
@@ -27,6 +31,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     for name, summary, epilog, configure in [
         ("demo", "combine shards of a real data set, beside the full-data fit", None, _json),
         ("combine", "summarise the product of several factors' draws", _PRIOR, _combine),
+        ("refine", "find the exact product, from sites' log densities", _ROUNDS, _refine),
         ("summarize", "reduce one factor's draws to a small file for combine", None, _summarize),
         ("check", "judge draws against a target, or against trusted draws", _STATUSES, _check),
         ("starts", "write exact starting points for 'check --starts'", None, _starts),
@@ -47,19 +52,45 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def _combine(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "factors",
-        nargs="+",
-        type=Path,
-        metavar="FACTOR",
-        help="a file of draws, a folder with one file for each chain, or a summary",
-    )
+    _product(parser)
     add(
         "--estimator",
         "--method",
         choices=["product", "fusion"],
         help="product: regression, with no model of the factors; fusion: fitted densities "
         "(default: fusion checked by product, or whichever of them can answer)",
+    )
+    _plot(parser, "the factors and their product")
+
+
+def _refine(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--folder", type=Path, required=True, help="where points and log densities are exchanged")
+    add(
+        "--sites",
+        type=_whole(1, 100_000),
+        metavar="K",
+        help="how many sites return log densities (default: one for each FACTOR)",
+    )
+    add(
+        "--points",
+        type=_whole(1, 2**20),
+        default=2**15,
+        metavar="N",
+        help="the points in the last round (default 32768)",
+    )
+    _product(parser)
+
+
+def _product(parser: argparse.ArgumentParser) -> None:
+    """Add what ``combine`` and ``refine`` have in common."""
+    add = parser.add_argument
+    add(
+        "factors",
+        nargs="+",
+        type=Path,
+        metavar="FACTOR",
+        help="a file of draws, a folder with one file for each chain, or a summary",
     )
     add(
         "--quantiles",
@@ -72,7 +103,6 @@ def _combine(parser: argparse.ArgumentParser) -> None:
     add("--shared-prior", metavar="NAME", help="the prior that every fit used whole: normal:0,10")
     _output(parser, "write draws from the product to FILE (.csv, .tsv, .txt or .npy)")
     _size(parser, 10_000, "how many draws --output gets")
-    _plot(parser, "the factors and their product")
     add(
         "--different-data",
         action="store_true",

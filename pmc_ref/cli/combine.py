@@ -1,24 +1,22 @@
 """``pmc-ref combine``: the mean, standard deviation and quantiles of a product of factors."""
 
-import zlib
 from argparse import Namespace
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 
 from pmc_ref import fusion, product
-from pmc_ref._core.checks import PointFunction, brief
+from pmc_ref._core.checks import brief
 from pmc_ref._core.progress import progress_bar
 from pmc_ref._draws import Draws
 from pmc_ref._draws.factors import as_factors
 from pmc_ref._draws.files import Source, write_points
 from pmc_ref.cli import _inputs
 from pmc_ref.cli._estimators import Results, best_of
+from pmc_ref.cli._factors import read_factors, shared_prior
 from pmc_ref.cli._outcome import Factor, Outcome
 from pmc_ref.cli._output import check_output, on_terminal, say, say_json
 from pmc_ref.cli._pictures import check_plot, plot_product
-from pmc_ref.cli._targets import parse_target
 from pmc_ref.errors import PMCError
 
 __all__ = ["run"]
@@ -35,16 +33,10 @@ def run(options: Namespace) -> int:
     prior_file = [Path(options.shared_prior)] if options.shared_prior else []
     check_output(options.output, paths + prior_file, points=True)
     check_plot(options.plot, paths + prior_file)
-    factors = _read(paths, options)
+    factors = read_factors(paths, options)
     rng = np.random.default_rng(options.seed)
-    prior = (
-        f"each factor is taken to hold the prior to the power 1/{len(factors)} "
-        "(otherwise see --shared-prior)"
-    )
-    log_prior, fused = None, None
-    if options.shared_prior:
-        log_prior, name = _shared_prior(options.shared_prior, factors[0])
-        prior = f"each factor is taken to hold all of {name}; the product holds it once"
+    log_prior, prior = shared_prior(options, factors[0], len(factors))
+    fused = None
 
     def by_fusion() -> Results:
         nonlocal fused
@@ -84,43 +76,6 @@ def run(options: Namespace) -> int:
     if options.plot:
         plot_product(options.plot, outcome, fused)
     return 0
-
-
-def _read(paths: list[Path], options: Namespace) -> list[Factor]:
-    factors: list[Factor] = []
-    with progress_bar("reading", len(paths), show=on_terminal()) as report:
-        for path in paths:
-            is_summary = _is_summary(path)
-            factors.append(fusion.Summary.load(path) if is_summary else _inputs.read(path, options))
-            report(len(factors))
-    marks = [_fingerprint(factor) for factor in factors]
-    for (i, a), (j, b) in combinations(enumerate(factors), 2):
-        if marks[i] == marks[j]:
-            raise PMCError(f"{paths[i]} and {paths[j]} are the same draws; give each factor once")
-        runs = [factor.runs[0] for factor in (a, b) if isinstance(factor, Source) and factor.runs]
-        if len(runs) == 2 and runs[0].same_posterior(runs[1]) and not options.different_data:
-            raise PMCError(
-                f"{paths[i]} and {paths[j]} look like chains of one Stan run, so they are one "
-                "factor, not two. Put each shard's chains in a folder and pass the folders, as in "
-                "'pmc-ref combine shard1/ shard2/'. If their data do differ, pass --different-data"
-            )
-    for path, factor in zip(paths, factors, strict=True):
-        if isinstance(factor, Source) and not options.columns:
-            _inputs.require_shared(factor, path)
-    return factors
-
-
-def _is_summary(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        start = file.read(2**20)
-    return start.lstrip(b"\xef\xbb\xbf \r\n").startswith(b"{") and b'"pmc-ref summary"' in start
-
-
-def _fingerprint(factor: Factor) -> tuple[int, ...]:
-    values = factor.draws.points if isinstance(factor, Source) else factor.cov
-    return (*values.shape, zlib.crc32(values.tobytes()))
 
 
 def _needs_fusion(factors: list[Factor], options: Namespace) -> str | None:
@@ -164,14 +119,6 @@ def _summaries(
             summaries.append(factor)
             report(k + 1)
     return summaries
-
-
-def _shared_prior(text: str, factor: Factor) -> tuple[PointFunction, str]:
-    p = factor.draws.values.shape[2] if isinstance(factor, Source) else factor.dim
-    target, name = parse_target(text, dim=p)
-    if target.dim != p:
-        raise PMCError(f"--shared-prior has dimension {target.dim}, but the factors have {p}")
-    return target.log_density, name
 
 
 def _in_context(error: PMCError, paths: list[Path], needs_fusion: str | None) -> PMCError:

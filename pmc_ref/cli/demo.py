@@ -5,8 +5,8 @@ from argparse import Namespace
 import numpy as np
 from statsmodels.datasets import fair
 
-from pmc_ref import metropolis, product
-from pmc_ref._core.checks import Array
+from pmc_ref import fusion, metropolis
+from pmc_ref._core.checks import Array, PointFunction
 from pmc_ref._core.progress import progress_bar
 from pmc_ref.chains import Chains
 from pmc_ref.cli._output import on_terminal, say, say_json, table
@@ -18,10 +18,11 @@ PREDICTORS = ["rate_marriage", "age", "yrs_married", "religious", "educ"]
 NAMES = ["intercept", *PREDICTORS]
 SHARDS = 4
 PRIOR_SD = 2.0
+TITLES = ["from draws alone", "refined", "full-data chains"]
 
 
-def posterior(x: Array, y: Array, prior_power: float, rng: np.random.Generator) -> Chains:
-    """Sample a logistic regression whose normal prior is raised to `prior_power`."""
+def log_posterior(x: Array, y: Array, prior_power: float) -> PointFunction:
+    """Return the log density of a logistic regression whose prior is raised to `prior_power`."""
     against = (x * (1 - 2 * y)[:, np.newaxis]).T  # each row's log odds against its own outcome
 
     def log_density(beta: Array) -> Array:
@@ -29,48 +30,55 @@ def posterior(x: Array, y: Array, prior_power: float, rng: np.random.Generator) 
         log_likelihood = -np.log1p(np.exp(odds, out=odds), out=odds).sum(axis=1)
         return np.asarray(log_likelihood - prior_power * (beta**2).sum(axis=1) / (2 * PRIOR_SD**2))
 
+    return log_density
+
+
+def posterior(log_density: PointFunction, rng: np.random.Generator) -> Chains:
+    """Sample a posterior by Metropolis-Hastings."""
     start = np.zeros(len(NAMES))
     return metropolis.sample(log_density, start, 1000, rng=rng, chains=16, names=NAMES)
 
 
 def run(options: Namespace) -> int:
-    """Sample each shard and the whole, and print both answers."""
+    """Sample each shard and the whole, and print the answers."""
     rng = np.random.default_rng(options.seed)
     data = fair.load_pandas().data
     z = data[PREDICTORS].to_numpy()
     x = np.column_stack([np.ones(len(z)), (z - z.mean(axis=0)) / z.std(axis=0)])
     y = 1.0 * (data["affairs"].to_numpy() > 0)
 
+    split = np.array_split(rng.permutation(len(y)), SHARDS)
+    log_densities = [log_posterior(x[rows], y[rows], 1 / SHARDS) for rows in split]
     shards = []
-    with progress_bar("sampling", SHARDS + 1, show=on_terminal()) as report:
-        for rows in np.array_split(rng.permutation(len(y)), SHARDS):
-            shards.append(posterior(x[rows], y[rows], 1 / SHARDS, rng))
+    with progress_bar("sampling", SHARDS + 2, show=on_terminal()) as report:
+        for log_density in log_densities:
+            shards.append(posterior(log_density, rng))
             report(len(shards))
-        whole = posterior(x, y, 1, rng)
+        whole = posterior(log_posterior(x, y, 1), rng)
         report(SHARDS + 1)
-    combined, full = product.estimate(shards, rng=rng), whole.estimate()
-    gaps = (combined.value - full.value) / np.hypot(combined.stderr, full.stderr)
+        fused = fusion.fuse(shards, rng=rng)
+        exact = fusion.refine(fused, log_densities, rng=rng)
+        report(SHARDS + 2)
+    means = {"combined": fused, "refined": exact, "full_data": whole}
+    estimates = {key: source.estimate() for key, source in means.items()}
     sd = whole.draws.std(axis=(0, 1))
 
     if options.json:
-        both = {"combined": combined, "full_data": full}
-        say_json(
-            {"columns": NAMES, "rows": len(y), "shards": SHARDS, "posterior_sd": sd.tolist()}
-            | {k: {"value": e.value.tolist(), "stderr": e.stderr.tolist()} for k, e in both.items()}
-        )
+        document = {"columns": NAMES, "rows": len(y), "shards": SHARDS, "rounds": exact.rounds}
+        for key, estimate in estimates.items():
+            document[key] = {"value": estimate.value.tolist(), "stderr": estimate.stderr.tolist()}
+        say_json(document | {"posterior_sd": sd.tolist()})
         return 0
-    columns = [
-        ["", *NAMES],
-        [f"{SHARDS} shards combined", *map(plus_minus, combined.value, combined.stderr)],
-        ["full data", *map(plus_minus, full.value, full.stderr)],
-        ["gap / error", *(f"{gap:+.1f}" for gap in gaps)],
-        ["posterior sd", *(f"{value:.3f}" for value in sd)],
-    ]
+    columns = [["", *NAMES]]
+    for title, estimate in zip(TITLES, estimates.values(), strict=True):
+        columns.append([title, *map(plus_minus, estimate.value, estimate.stderr)])
+    columns.append(["posterior sd", *(f"{value:.3f}" for value in sd)])
     say(
         f"Logistic regression on Fair's survey of affairs ({len(y):,} rows, from statsmodels),",
         f"with standardised predictors and the prior N(0, {PRIOR_SD:g}^2). Each of {SHARDS} shards",
         f"took the prior to the power 1/{SHARDS} and was sampled by Metropolis-Hastings.",
-        "Product Monte Carlo then combined their draws, without seeing the data.",
+        "Fusion combined their draws alone. Refining then asked each shard for its log density at",
+        f"common points, in {exact.rounds} rounds. Neither saw the data.",
         "",
         "Posterior means ± Monte Carlo standard errors:",
         "",

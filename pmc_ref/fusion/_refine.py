@@ -182,7 +182,7 @@ def refine_from(
             remedies=[
                 Remedy("say where its support ends", "bounds="),
                 Remedy("give the shards a proper prior"),
-                Remedy("use more points", "size="),
+                Remedy("use more points", "size= in refine"),
             ],
         )
     method = f"refined in {terms.rounds} rounds, to {points.effective:,.0f} effective points"
