@@ -14,7 +14,6 @@ from pmc_ref._draws.sheet import Request, Sheet
 
 def as_draws(
     draws: DrawsLike,
-    name: str = "draws",
     *,
     columns: Columns = None,
     weights: ArrayLike | str | Literal[False] | None = None,
@@ -23,6 +22,7 @@ def as_draws(
     chains: int | None = None,
     warmup: int = 0,
     finite: bool = True,
+    name: str = "draws",
 ) -> Draws:
     """Return draws in any form as `Draws`. Every function that takes draws starts with this.
 

@@ -26,7 +26,7 @@ DOUBTFUL_WEIGHTS = r"weight|log_?w"
 
 LOG_DENSITY = r"lp|lp__|(log|ln)[_. ]?(density|prob|probability|post|posterior|joint|target)"
 #: Parts of a log density.
-LOG_TERMS = r"(log|ln)[_. ]?(like|likelihood|prior)|potential_energy"
+LOG_TERMS = r"(log|ln)[_. ]?(like|likelihood|prior)|lprior|potential_energy"
 #: Stan, PyMC, NumPyro and Turing store the density of the unconstrained parameters.
 WITH_JACOBIAN = r"lp|lp__"
 #: Stan's own columns, and CmdStanPy's. No Stan variable may end so.

@@ -176,7 +176,9 @@ def factors(
     for x in together:
         if isinstance(product, Estimate):
             label = "product's " + ("quantiles" if np.ndim(product.value) == 2 else "mean")
-            ax.axvspan(x.min(), x.max(), color="0.88", linewidth=0)
+            x = x[np.isfinite(x)]  # a quantile that is too uncertain to give is NaN
+            if len(x):
+                ax.axvspan(x.min(), x.max(), color="0.88", linewidth=0)
             for i, at in enumerate(x):
                 ax.axvline(at, color="black", linewidth=1.2, label=label * (i == 0))
         else:

@@ -180,9 +180,14 @@ def check_steps(
     rng = own_stream(rng)
     judge = Judge(alpha, tolerance, "chains", CAUSES, allowed=allowed)
     target = as_target(target)
-    first, last = as_draws(starts, "starts"), as_draws(states, "states")
+    first, last = (
+        as_draws(starts, name="starts", chains=1),
+        as_draws(states, name="states", chains=1),
+    )
+    if first.weights is not None or last.weights is not None:
+        raise PMCError("starts and states are paired row by row, so they cannot have weights")
     if first.names and last.names and set(first.names) == set(last.names):
-        last = as_draws(last, "states", columns=first.names)
+        last = as_draws(last, name="states", columns=first.names)
     x, y = first.points, last.points
     if x.shape != y.shape or x.shape[1] != target.dim:
         raise PMCError(
