@@ -8,6 +8,7 @@ import argparse
 import multiprocessing
 import re
 import signal
+import time
 import warnings
 import zlib
 from collections import Counter
@@ -24,10 +25,18 @@ from pmc_ref import PMCError, validate
 CONFIRMING = 1e-7
 
 
-def judge(case, size, rng):
+def draw(case, size, seconds, rng):
+    """Return `size` draws or, from a slow generator, those that come in about `seconds`."""
+    parts, count, end = [], 25, time.process_time() + seconds
+    while (left := size - sum(map(len, parts))) and time.process_time() < end:
+        parts.append(np.asarray(case.draw(count := min(2 * count, max(left, 2)), rng))[:left])
+    return np.concatenate(parts)
+
+
+def judge(case, size, seconds, rng):
     """Return the outcome of one case, and what there is to say about it."""
     try:
-        draws = np.asarray(case.draw(size, rng))
+        draws = draw(case, size, seconds / 5, rng)
     except Exception as error:
         return "generator raised", repr(error)
     try:
@@ -37,7 +46,7 @@ def judge(case, size, rng):
     if report.verdict != "fail":
         return report.verdict, report.reason
     finding = report.finding.partition(" Usual causes")[0]
-    proof = confirm(case.law, draws, np.asarray(case.draw(3 * size, rng)))
+    proof = confirm(case.law, draws, draw(case, 3 * size, seconds / 4, rng))
     return ("fail, confirmed", proof) if proof else ("FAIL, UNCONFIRMED", finding)
 
 
@@ -88,7 +97,7 @@ def in_child(case, args, pipe):
     signal.setitimer(signal.ITIMER_PROF, args.seconds)  # its signal ends even a loop in C
     rng = np.random.default_rng([args.seed, zlib.crc32(case.name.encode())])
     try:
-        pipe.send(judge(case, args.size, rng))
+        pipe.send(judge(case, args.size, args.seconds, rng))
     except Exception as error:
         pipe.send(("CHECK RAISED", repr(error)))
 
@@ -120,7 +129,9 @@ def main():
     warnings.simplefilter("ignore")
     print(f"NumPy {np.__version__}, SciPy {scipy.__version__}")
     cases = all_cases()
-    judge(cases["stats.norm()"], 1000, np.random.default_rng(0))  # so that children import nothing
+    judge(
+        cases["stats.norm()"], 1000, 1, np.random.default_rng(0)
+    )  # so that children import nothing
     outcomes = Counter()
     for name, case in cases.items():
         if re.search(args.only, name):

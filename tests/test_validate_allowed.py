@@ -37,6 +37,13 @@ def test_a_lost_correlation_is_more_than_a_small_bias(rng):
     assert sorted(report.evidence[0].columns) == [0, 1]
 
 
+def test_an_approximation_may_stray_outside_the_support(rng):
+    draws = rng.normal(10, np.sqrt(10), 20_000)
+    assert draws.min() < 0
+    assert check_draws(draws, stats.gamma(10), rng=rng, allowed=0.3)
+    assert check_draws(draws, stats.gamma(10), rng=rng).verdict == "fail"
+
+
 def test_a_pass_bounds_the_whole_bias(rng):
     report = check_draws(rng.normal(0.5, size=20_000), stats.norm(), rng=rng, allowed=0.6)
     assert report

@@ -66,7 +66,7 @@ def test_counts_are_as_sharp_as_chi_squared(rng):
     ours = theirs = 0
     for _ in range(60):
         draws = rng.choice(100, (4000, 1), p=chances).astype(float)
-        truth = find_truth(target, as_draws(draws), None, rng, False)
+        truth = find_truth(target, as_draws(draws), None, rng)
         ours += max(item.strength for item in count_cells(truth, draws.T, 0.6 * alpha)) >= 1
         theirs += stats.chisquare(np.bincount(draws[:, 0].astype(int))).pvalue < alpha
     assert 10 < theirs < 55
@@ -127,10 +127,12 @@ def test_a_rounded_reference_is_no_fault(rng):
     assert check_draws(draws, _printed("%.6g")(reference), **options)
 
 
-def test_coarse_rounding_cannot_pass(rng):
-    report = check_draws(rng.normal(size=5000).round(1), NORMAL, rng=rng)
+@pytest.mark.parametrize(("mean", "sd", "pattern"), [(0, 1, "%.1f"), (2000, 0.02, "%.6g")])
+def test_coarse_rounding_cannot_pass(mean, sd, pattern, rng):
+    draws = _printed(pattern)(rng.normal(mean, sd, 5000))
+    report = check_draws(draws, stats.norm(mean, sd), rng=rng)
     assert report.verdict == "inconclusive"
-    assert "multiples of 0.1" in report.reason
+    assert "is rounded to" in report.reason
 
 
 @either_way

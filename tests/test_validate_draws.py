@@ -152,6 +152,14 @@ def test_named_columns_are_matched_with_the_reference(rng):
     assert "of b" in check_draws(draws | {"b": 2 * draws["b"]}, reference, rng=rng).reason
 
 
+def test_named_columns_are_matched_with_a_target_that_has_names(rng):
+    target = next(t for t in targets.suite().values() if t.names and t.dim > 1)
+    x = target.sample(4000, rng=rng)
+    backwards = {name: x[np.newaxis, :, j] for j, name in reversed(list(enumerate(target.names)))}
+    assert check_draws(backwards, target, rng=rng)
+    assert check_draws(x[:, ::-1], target, rng=rng).verdict == "fail"
+
+
 def test_bad_draws_are_refused_and_good_ones_unchanged(rng):
     with pytest.raises(PMCError, match="2 columns, but the target has 1"):
         check_draws(rng.normal(size=(100, 2)), NORMAL, rng=rng)

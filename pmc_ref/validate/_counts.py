@@ -22,12 +22,13 @@ from pmc_ref._core.checks import Array
 from pmc_ref.validate._cells import Axis, axes
 from pmc_ref.validate._precision import DOUBLE
 from pmc_ref.validate._report import Evidence
-from pmc_ref.validate._subject import PILOT, affordable
+from pmc_ref.validate._subject import PILOT
 from pmc_ref.validate._truth import Truth
 
 #: With fewer draws in a cell, randomising its count would cost power.
 _DRAWS_PER_CELL = 8
-_MOST_CELLS = 2**14
+#: Limits for speed and memory: the cells on all axes, and the numbers in the right draws.
+_MOST_CELLS, _MOST_NUMBERS = 2**14, 2**24
 #: How alpha is divided. Chi-squared on the finest cells gets most, to be as sharp as it is alone.
 _FINEST, _COARSER, _SINGLES, _TAILS, _ATOMS = 0.7, 0.1, 0.1, 0.05, 0.05
 #: A target's CDF is good to this much.
@@ -104,13 +105,15 @@ def count_cells(truth: Truth, quantities: Array, alpha: float) -> list[Evidence]
     """Test independent draws, in random order. A strength of 1 has probability at most `alpha`."""
     tallies = list(_tallies(truth, quantities))
     rng = truth.points.rng
-    return [item for tally in tallies for item in _test(tally, alpha / len(tallies), rng)]
+    count = len(tallies)
+    cells = min(quantities.shape[1] // _DRAWS_PER_CELL, max(_MOST_CELLS // max(count, 1), 64))
+    return [item for tally in tallies for item in _test(tally, cells, alpha / count, rng)]
 
 
-def _test(tally: Tally, alpha: float, rng: np.random.Generator) -> Iterator[Evidence]:
+def _test(tally: Tally, cells: int, alpha: float, rng: np.random.Generator) -> Iterator[Evidence]:
     """Test one axis: each partition as a whole, and its most surprising cell, tail and atom."""
     axis, n = tally.axis, len(tally.places)
-    finest = axis.edges(tally.guide, min(n // _DRAWS_PER_CELL, _MOST_CELLS))
+    finest = axis.edges(tally.guide, cells)
     strides = [4**k for k in range(7) if 4**k <= len(finest)]
     for stride in strides:
         edges = np.r_[-np.inf, finest[stride - 1 :: stride], np.inf]
@@ -154,26 +157,26 @@ def _between(ordered: Array, low: Array, high: Array) -> Array:
 def _tallies(truth: Truth, quantities: Array) -> Iterator[Tally]:
     """Lay the draws out on each axis, beside its CDF or beside right draws."""
     points, n = truth.points, quantities.shape[1]
-    cdfs = {axis.columns: _cdf(truth, axis) for axis in axes(points)}
+    lines, target = axes(points), points.target
+    marginals = target.marginals if target and not target.borrows_sampler else ()
+    # A marginal's CDF knows nothing of rounding, or of the joint value.
+    cdfs = [
+        marginals[axis.columns[0]].cdf
+        if marginals and len(axis.columns) == 1 and axis.form == DOUBLE
+        else None
+        for axis in lines
+    ]
     # Right draws set the edges. Where there is no CDF they are also the measure, so many more.
-    wanted = min(n, _DRAWS_PER_CELL * _MOST_CELLS) if all(cdfs.values()) else 20 * n
-    size = truth.available or max(min(wanted, 8 * affordable(points.layout)), PILOT)
+    wanted = min(n, _DRAWS_PER_CELL * _MOST_CELLS) if all(cdfs) else 20 * n
+    size = truth.available or max(min(wanted, _MOST_NUMBERS // (len(lines) + 6)), PILOT)
     right = truth.source()(size) if truth.available else points.fresh_points(size).T
     # A Poisson size with this mean is nearly always at hand. If not, a test is left out.
     means = np.maximum([k - 4 * np.sqrt(k) for k in (n, size)], 0)
     ours, theirs = points.rng.poisson(means)
-    for axis in axes(points):
+    for axis, cdf in zip(lines, cdfs, strict=True):
         places, others = axis.place(quantities), axis.place(right)
-        if cdf := cdfs[axis.columns]:
+        if cdf:
             yield Tally(axis, np.sort(places), np.sort(others), cdf, np.nan)
         elif 4 < ours <= n and 4 < theirs <= size:
             pooled = np.sort(np.concatenate([places[:ours], others[:theirs]]))
             yield Tally(axis, np.sort(places[:ours]), pooled, None, means[0] / means.sum())
-
-
-def _cdf(truth: Truth, axis: Axis) -> Callable[[Array], Array] | None:
-    """Return the CDF along an axis, if the target has one and the draws are not rounded."""
-    target = truth.points.target
-    if not target or target.borrows_sampler or len(axis.columns) > 1 or axis.form != DOUBLE:
-        return None
-    return target.marginals[axis.columns[0]].cdf if target.marginals else None

@@ -97,7 +97,14 @@ def check_draws(
     # Rows that are meant to be independent are never taken for interleaved chains.
     is_one = independent and isinstance(draws, np.ndarray) and draws.ndim < 3
     tested = weighty(as_draws(draws, chains=1 if is_one else None, finite=False))
-    truth = find_truth(target, tested, statistics, rng, independent_reference)
+    truth = find_truth(
+        target,
+        tested,
+        statistics,
+        rng,
+        independent_reference=independent_reference,
+        approximate=bool(allowed),
+    )
     tested = truth.matched(tested)
     size = len(tested.points)
     exact = bool(independent and truth.independent and _is_even(tested))
@@ -139,7 +146,7 @@ def _judge_independent(truth: Truth, quantities: Array, judge: Judge) -> Report:
     if problem := outliers.why_wrong(truth.source(), judge.allowed):
         raise Impossible(problem)
     x, alpha = quantities[: layout.dim].T, _SEARCH_SHARE * judge.alpha
-    if not judge.allowed and (problem := why_improbable(truth.points, x, alpha)):
+    if problem := why_improbable(truth.points, x, alpha):
         raise Impossible(problem)
     return report
 
@@ -169,7 +176,7 @@ def _judge_chains(
     if tested.problem:
         available = trusted and int(trusted.flat.shape[1] / max(trusted.times.max(), 1)) + 1
         problem = why_chains_far_off(layout, quantities, truth.source(), judge, available)
-        if not problem and not judge.allowed:
+        if not problem:
             problem = why_improbable(points, plain.points, _SEARCH_SHARE * alpha, share=0.5)
         if problem:
             raise Impossible(problem)

@@ -160,7 +160,7 @@ def _residuals(layout: Layout, pilot: Scores) -> Family:
 
     titles = ("location", "scale")
     labels = [f"{title} of {layout.names[j]} given the rest" for title in titles for j in tied]
-    return Family(labels, [(j,) for j in tied] * 2, 2, 4, compute, magnifies=True)
+    return Family(labels, [(int(j),) for j in tied] * 2, 2, 4, compute, magnifies=True)
 
 
 def _waves(layout: Layout) -> Family:

@@ -21,7 +21,7 @@ def why_improbable(points: Points, x: Array, alpha: float, *, share: float = 0) 
     """Say so if over a `share` of the draws ``(n, p)`` lie where the target is next to zero."""
     low, centre, high = np.quantile(points.examples, [0.16, 0.5, 0.84], axis=0)
     scale = (high - low) / 2
-    if not points.target or points.discrete.any() or not points.has_support or not scale.all():
+    if not points.has_support or points.discrete.any() or not scale.all():
         return None
 
     def log_ratio(y: Array) -> Array:
@@ -33,12 +33,13 @@ def why_improbable(points: Points, x: Array, alpha: float, *, share: float = 0) 
     # The average ratio is at least the k-th largest, times k / n.
     ratios, k = log_ratio(x), int(share * len(x)) + 1
     row = np.argsort(ratios)[-k]
+    needed = -np.log(alpha) - ratios[row] - np.log(k / len(x))  # the log Z that would fail
+    # A density's formula may go on beyond its support, and so inflate Z. Exact draws cap it.
+    if -log_ratio(points.examples).max() < needed:
+        return None
     z = points.rng.normal(size=(_PROPOSALS, len(centre)))
     log_q = -np.sum(z**2 / 2 + np.log(np.sqrt(2 * np.pi) * scale), axis=1)
-    log_z = special.logsumexp(points.density(centre + scale * z) - log_q) - np.log(_PROPOSALS)
-    # A density's formula may go on beyond its support. Exact draws keep that from inflating Z.
-    log_z = min(log_z, -log_ratio(points.examples).max())
-    if ratios[row] + np.log(k / len(x)) + log_z < -np.log(alpha):
+    if special.logsumexp(points.density(centre + scale * z) - log_q, b=1 / _PROPOSALS) < needed:
         return None
 
     j = int(np.argmax(np.abs(x[row] - centre) / scale))

@@ -77,6 +77,6 @@ def _serial_evidence(statistics: Statistics, quantities: Array, alpha: float) ->
     )
     names = statistics.layout.names
     return [
-        Evidence(f"distance between successive draws of {names[j]}", *row, columns=(j,))
+        replace(Evidence(f"distance between successive draws of {names[j]}", *row), columns=(j,))
         for j, row in enumerate(table.tolist())
     ]

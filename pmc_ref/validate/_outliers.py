@@ -30,7 +30,7 @@ class Outliers:
     def __init__(
         self, layout: Layout, size: int, alpha: float, available: int | None = None
     ) -> None:
-        self.names = layout.names
+        self.names, self.density = layout.names, layout.density
         self.draws = available or max(_RATIO * size, affordable(layout))
         i = np.arange(min(size, 1000))
         chance = np.cumprod((size - i) / (size + self.draws - i))
@@ -62,6 +62,8 @@ class Outliers:
             # that the allowed bias has moved: the range is wider than a standard deviation.
             margin = (0.05 + 2 * allowed) * (high - low) + 1e-8 * (1 + np.abs(high))
             beyond = self.largest[:, 0] > np.r_[high + margin, margin - low]
+            if allowed and self.density is not None:  # it adds up the biases of all coordinates
+                beyond[self.density :: len(self.names)] = False
             if not beyond.any():
                 return None
         side, j = divmod(int(np.argmax(beyond)), len(self.names))

@@ -1,7 +1,6 @@
 """Points of a target: their support, their quantities, and exact draws at their precision."""
 
 from collections.abc import Sequence
-from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +28,7 @@ class Points:
 
     `target` is a Target or, where there is none, some reference points. `precision` has the format
     of each coordinate of the points to come. It is ignored for discrete coordinates, whose values
-    must be right to the last digit.
+    must be right to the last digit. `approximate` points may stray outside the support.
     """
 
     def __init__(
@@ -39,6 +38,7 @@ class Points:
         rng: np.random.Generator,
         names: Sequence[str] | None = None,
         precision: Precision | None = None,
+        approximate: bool = False,
     ) -> None:
         self.target = target if isinstance(target, Target) else None
         self.functions, self.rng = named_functions(statistics), rng
@@ -65,7 +65,8 @@ class Points:
 
         # On a thin support, such as a sphere, rounding alone can put a point outside.
         x = rounded(x, self.precision)
-        self.has_support = bool(self.target) and not self._outside(x, self.density(x)).any()
+        exact = bool(self.target) and not approximate
+        self.has_support = exact and not self._outside(x, self.density(x)).any()
         has_density = self.has_support and self._density_is_stable(x)
         labels += ["the log density"] * has_density + list(user_values(self.functions, x[:8]))
         self.layout = Layout(
@@ -87,7 +88,7 @@ class Points:
     def measure(self, x: Array) -> Array:
         """Return the quantities as ``(quantities, n)``."""
         x = rounded(x, self.precision)
-        return self._quantities(x, self.log_density(x) if self.target else None, x)
+        return self._quantities(x, self.log_density(x) if self.has_support else None, x)
 
     def exact(self, size: int) -> tuple[Array, Array]:
         """Return exact draws and their quantities. The user's statistics see them unrounded."""
@@ -133,8 +134,10 @@ class Points:
         if outside.any():
             y = x[outside]
             error, inwards = self._error(y), np.sign(np.median(self.examples, axis=0) - y)
-            moves = product((inwards, 1, -1), (0.25, 0.5, 1))
-            nearby = [self.density(y + way * share * error) for way, share in moves]
+            moves = [
+                way * share for way in (inwards * error, error, -error) for share in (0.25, 0.5, 1)
+            ]
+            nearby = [self.density(y + move) for move in moves]
             outside[outside] = np.isneginf(nearby).all(axis=0)
         return outside
 

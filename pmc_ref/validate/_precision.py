@@ -11,9 +11,6 @@ import numpy as np
 
 from pmc_ref._core.checks import Array
 
-#: Fewer distinct values could all fit a coarser format by chance.
-_ENOUGH_VALUES = 16
-
 
 class Format(NamedTuple):
     """Numbers of `digits` digits in a `base`, whose last place is at least ``base**least``."""
@@ -66,14 +63,13 @@ Precision: TypeAlias = Sequence[Format]
 def format_of(column: Array) -> Format:
     """Return the coarsest format that holds all the values."""
     few = np.unique(column[:: len(column) // 500 + 1])
-    if len(few) < _ENOUGH_VALUES:
+    if not (few := few[few != 0]).size:
         return DOUBLE
     fitting = [form for form in _FORMATS if form.holds(few) and form.holds(column)]
     with np.errstate(over="ignore"):
         if (few.astype(np.float32).astype(str).astype(float) == few).all():
             fitting.append(SINGLE)  # written as text, with as few digits as that takes
-    sizes = few[few != 0]
-    return max([DOUBLE, *fitting], key=lambda form: form.place(sizes).mean() * np.log(form.base))
+    return max([DOUBLE, *fitting], key=lambda form: form.place(few).mean() * np.log(form.base))
 
 
 def rounded(x: Array, precision: Precision) -> Array:

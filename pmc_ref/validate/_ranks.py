@@ -175,7 +175,9 @@ class Ranks:
             found += [
                 Statistic(f"location of {label}", row, SIDE, 0.1 / p, unlike, (j,), True),
                 Statistic(f"scale of {label}", row, OUTER, 0.1 / p, unlike, (j,), True),
-                Statistic(f"dependence of {name} on the data", row + p, SIDE, 0.3 / p, follows, (j,)),
+                Statistic(
+                    f"dependence of {name} on the data", row + p, SIDE, 0.3 / p, follows, (j,)
+                ),
             ]
         for k, pair in enumerate(self.pairs):
             label, row = f"correlation of {self._both(pair)}", count + 2 * p + k

@@ -81,9 +81,7 @@ class Replicates:
             return judge.report("inconclusive", finding, self.count, remedies=[remedy])
         states, points = np.hstack(self.kept), self.truth.points
         x = states[: points.layout.dim].T
-        if not judge.allowed and (
-            problem := why_improbable(points, x, _SEARCH_SHARE * alpha, share=0.5)
-        ):
+        if problem := why_improbable(points, x, _SEARCH_SHARE * alpha, share=0.5):
             raise Impossible(problem)
 
         means, sds = np.transpose(self.moments, (1, 2, 0))

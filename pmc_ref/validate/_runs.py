@@ -111,7 +111,7 @@ def check_runs(
 
     with closing(outputs), progress_bar("runs", planned, show=progress) as show_progress:
         first = next(outputs)
-        truth = find_truth(target, first, statistics, rng, independent_reference=False)
+        truth = find_truth(target, first, statistics, rng, approximate=bool(allowed))
         replicates = Replicates(truth, judge, planned)
         try:
             for draws in chain([first], outputs):

@@ -107,11 +107,10 @@ class Statistics:
         self, expected: Array, gap: Array, error: Array, strength: Array
     ) -> list[Evidence]:
         """Describe each statistic, given how far its mean was from the target's."""
-        table = np.column_stack([expected, expected + gap, error, strength]).tolist()
-        return [
-            Evidence(name, *row, columns=self.layout.columns(about))
-            for name, about, row in zip(self.names, self.about, table, strict=True)
-        ]
+        rows = np.column_stack([expected, expected + gap, error, strength]).tolist()
+        for row, about in zip(rows, self.about, strict=True):
+            row.append(self.layout.columns(about))
+        return [Evidence(name, *row) for name, row in zip(self.names, rows, strict=True)]
 
     def in_own_units(self, statistic: int, states: Array) -> str:
         """Say what a statistic's scale is and, if it has only one quantity, how that differs."""

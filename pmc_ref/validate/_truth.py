@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Truth:
     points: Points
     #: The quantities ``(quantities, chains, draws)`` of the reference draws, if there is no target.
     reference: Array | None = None
-    #: The reference's columns, by which others are put in order.
+    #: The names by which columns are put in order, if there are any.
     names: tuple[str, ...] | None = None
     #: Whether the right draws are independent.
     independent: bool = True
@@ -86,15 +86,19 @@ def find_truth(
     draws: Draws,
     statistics: UserStatistics,
     rng: np.random.Generator,
-    independent_reference: bool,
+    *,
+    independent_reference: bool = False,
+    approximate: bool = False,
 ) -> Truth:
     """Prepare `target` for comparison with draws of the names and precision of `draws`."""
     if not _is_draws(target):
-        law = as_target(target)
-        precision = _precision(_matched(draws, None, law.dim, True))
-        return Truth(Points(law, statistics, rng, draws.names, precision))
+        law = as_target(cast(TargetLike, target))
+        names = law.names if set(law.names or ()) <= set(draws.names or ()) else None
+        draws = _matched(draws, names, law.dim, True)
+        points = Points(law, statistics, rng, draws.names, _precision(draws), approximate)
+        return Truth(points, names=names)
 
-    given = as_draws(target, name="the reference")
+    given = as_draws(cast(DrawsLike, target), name="the reference")
     independent = bool(independent_reference and given.weights is None)
     reference = unweighted(given, "the reference")
     if copies := why_copied(given.values, 1e-9, independent):
@@ -102,12 +106,7 @@ def find_truth(
     if not independent:
         reference = gather_copies(reference, rng)
     draws = _matched(draws, reference.names, reference.values.shape[2], False)
-    # Both samples are rounded to the coarser of their formats. A coarse grid is taken as real.
-    precision = []
-    for x, *forms in zip(reference.points.T, _precision(draws), _precision(reference), strict=True):
-        both = np.concatenate([x, draws.points[:, len(precision)]])
-        fine = [form for form in forms if not _is_coarse(form, both[np.isfinite(both)])]
-        precision.append(max([DOUBLE, *fine], key=lambda form: np.median(form.step(x))))
+    precision = list(map(_common_format, draws.points.T, reference.points.T))
     points = Points(reference.points, statistics, rng, draws.names or reference.names, precision)
     quantities = points.measure(reference.points)
     chains = quantities.reshape(len(quantities), 1 if independent else len(reference.values), -1)
@@ -136,7 +135,7 @@ def require_finite(x: Array, names: tuple[str, ...]) -> None:
 
 def _recurring(coordinates: Array) -> float:
     """Return the share of values that come back, in the coordinate where that is least."""
-    return min(np.mean(np.unique(moves(x), return_counts=True)[1] > 1) for x in coordinates)
+    return min(float(np.mean(np.unique(moves(x), return_counts=True)[1] > 1)) for x in coordinates)
 
 
 def _is_draws(target: Any) -> bool:
@@ -160,6 +159,14 @@ def _matched(draws: Draws, names: tuple[str, ...] | None, dim: int, has_target: 
 
 def _precision(draws: Draws) -> list[Format]:
     return [format_of(x[np.isfinite(x)]) for x in draws.points.T]
+
+
+def _common_format(ours: Array, theirs: Array) -> Format:
+    """Return the coarser of two samples' formats. A very coarse grid is the target's own."""
+    ours = ours[np.isfinite(ours)]
+    both = np.concatenate([ours, theirs])
+    fine = [form for form in map(format_of, (ours, theirs)) if not _is_coarse(form, both)]
+    return max([DOUBLE, *fine], key=lambda form: float(np.median(form.step(theirs))))
 
 
 def _is_coarse(form: Format, x: Array) -> bool:
