@@ -55,7 +55,7 @@ class Basis:
 
         Rows outside `only`, a set of terms that holds their own derivatives, may be left unset.
         """
-        values = np.empty((count, *z.shape[1:]))
+        values = np.empty((count, *z.shape[1:]), z.dtype)
         hermite: list[Any] = [1, z]
         for d in range(1, self.degree):
             hermite.append((z * hermite[d] - sqrt(d) * hermite[d - 1]) / sqrt(d + 1))

@@ -74,8 +74,8 @@ def from_line(y: Array, low: float, high: float) -> Array:
     return high - np.exp(np.minimum(-y, 300)) if np.isfinite(high) else y
 
 
-def near_edges(column: Array, low: float, high: float) -> tuple[float, float]:
-    """Return the bounds that a column's draws come near, and infinite ends for the others.
+def likely_supports(column: Array, low: float, high: float) -> list[tuple[float, float]]:
+    """Return the intervals and half-lines, made of these bounds, whose ends the draws come near.
 
     Scales and probabilities often come without their bounds, so 0 and 1 count too.
     """
@@ -84,7 +84,8 @@ def near_edges(column: Array, low: float, high: float) -> tuple[float, float]:
         low, high = max(low, 0), min(high, 1) if most <= 1 else high
     elif most <= 0:
         high = min(high, 0)
-    return (low if least - low < reach else -np.inf), (high if high - most < reach else np.inf)
+    near = (low if least - low < reach else -np.inf), (high if high - most < reach else np.inf)
+    return sorted({near, (low, high)}) if np.isfinite(near).any() else []
 
 
 def off_edges(column: Array, low: float, high: float) -> Array:

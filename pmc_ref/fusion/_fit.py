@@ -12,7 +12,7 @@ from scipy import special
 from pmc_ref._core.checks import Array
 from pmc_ref._stats.mixtures import Mixture, fit_mixture, from_shares, gaussian
 from pmc_ref.fusion._blocks import Blocks
-from pmc_ref.fusion._bounds import near_edges, off_edges
+from pmc_ref.fusion._bounds import likely_supports, off_edges
 from pmc_ref.fusion._constants import EVIDENCE, MILD_DIVERGENCE, REMAINDER_PRICE, SEARCH_PRICE
 from pmc_ref.fusion._directions import find_directions
 from pmc_ref.fusion._splines import Detail, SplineFit
@@ -131,12 +131,12 @@ def _fit_edges(x: Array, bounds: Array, effective: float) -> tuple[Warp, Array]:
     """Give a Beta law to each column that feels a bound. Also return `x`, moved off the bounds."""
     warp, x = Warp.identity(len(bounds)), x.copy()
     for j, (low, high) in enumerate(bounds):
-        support = near_edges(x[:, j], low, high)
-        if np.isfinite(support).any():
+        least = EVIDENCE / effective
+        for support in likely_supports(x[:, j], low, high):
             column = off_edges(x[:, j], *support)
             gain, shape = fit_beta(column, *support)
-            if gain * effective > EVIDENCE:
-                x[:, j], warp.support[j], warp.shapes[j] = column, support, shape
+            if gain > least:
+                least, x[:, j], warp.support[j], warp.shapes[j] = gain, column, support, shape
     return warp, x
 
 

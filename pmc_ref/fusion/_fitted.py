@@ -49,7 +49,8 @@ def multiply(
         # A fit to stored log densities is worth many more draws than it had.
         worths = [max(s.effective_draws, 2**15 * (s.stored == "used")) for s in summaries]
         points = integrand.integrate(rng, min(worths))
-        uncertainty = FitUncertainty(integrand.factors, integrand.share, integrand.box, points)
+        box = np.array([np.max([c.low for c in clouds], 0), np.min([c.high for c in clouds], 0)])
+        uncertainty = FitUncertainty(integrand.factors, integrand.share, box, points)
         overlap = require_overlap(clouds, points.mean(points.x))
         _require_draws_nearby(uncertainty.unseen @ points.weights)
         _require_worth(uncertainty)
@@ -107,8 +108,6 @@ class Integrand:
             )
             boxes += [s.bounds[j], s._fit.warp.support[j]]
         self.low, self.high = np.max(boxes, axis=0)[:, 0], np.min(boxes, axis=0)[:, 1]
-        #: The range that all factors' draws share, and the same with each range tripled.
-        self.box, self.reach = (_common_range(self.clouds, margin) for margin in (0, 1))
         fits = [factor.fit for factor in self.factors]
         plain = {
             k: np.argsort(f.order) for k, f in enumerate(self.factors) if not f.fit.warp.active
@@ -138,22 +137,12 @@ class Integrand:
         if self.prior:
             log_prior = self.prior(x)  # where the prior is zero, so is every factor
             total -= (len(self.factors) - 1) * np.where(log_prior > -np.inf, log_prior, np.inf)
-            # Far from the draws, a fit's tail is a guess, and dividing may turn it into a peak.
-            low, high = self.reach
-            total[((x < low) | (x > high)).any(axis=1)] = -np.inf
         return total
 
     def integrate(self, rng: np.random.Generator, draws: float = 0) -> WeightedPoints:
         """Return weighted points, starting from the product of the factors' rough mixtures."""
         rough = reduce(Mixture.times, self.outlines)
         return integrate(self, rough, self.low, self.high, rng, draws=draws)
-
-
-def _common_range(clouds: Sequence[Cloud], margin: float) -> Array:
-    """Intersect the clouds' ranges, each extended by `margin` times its width at both ends."""
-    low, high = np.array([c.low for c in clouds]), np.array([c.high for c in clouds])
-    extra = margin * (high - low)
-    return np.array([(low - extra).max(axis=0), (high + extra).min(axis=0)])
 
 
 def _require_draws_nearby(shares: Array) -> None:
@@ -173,9 +162,9 @@ def _require_worth(uncertainty: FitUncertainty) -> None:
     Errors that large are no longer linear in the fits' errors, so their bars cannot be trusted.
     """
     points = uncertainty.points
-    if (points.weights**2).sum() > 0.01:
+    if reason := points.why_unsound():
         raise OverlapError(
-            "the fitted product is too irregular to integrate: it rests on fewer than 100 points",
+            f"the fitted product is too irregular to integrate: {reason}",
             remedies=[REFINE, Remedy("if the support has edges, give them", "bounds=")],
         )
     centred = points.x - points.mean(points.x)

@@ -6,7 +6,7 @@ from itertools import pairwise
 from operator import matmul
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy import linalg, special
 
 from pmc_ref._core.checks import Array
@@ -52,7 +52,7 @@ class Tilted:
         """The degree of each coefficient's term."""
         return self.basis.degrees.repeat(len(self.base.weights))[: len(self.coefficients)]
 
-    def terms(self, z: Array) -> Iterator[tuple[slice, Array]]:
+    def terms(self, z: Array, dtype: DTypeLike = float) -> Iterator[tuple[slice, Array]]:
         """Yield parts of the points `z`, with T there."""
         m, count = len(self.base.weights), len(self.coefficients)
         step = max(200_000 // count, 200)  # small enough to stay in the cache
@@ -60,9 +60,9 @@ class Tilted:
             part = slice(start, start + step)
             _, shares, local = self.base.evaluate(z[part])
             local = local.clip(-1e6, 1e6)  # the base is zero long before the terms overflow
-            values = self.basis(np.tensordot(self.axes, local, 1), count // m)
+            values = self.basis(np.tensordot(self.axes, local, 1).astype(dtype), count // m)
             if m > 1:
-                values *= np.where(shares > 1e-30, shares, 0)
+                values *= np.where(shares > 1e-15, shares, 0)
             yield part, values.reshape(count, -1)
 
     def tilt(self, z: Array) -> Array:
@@ -99,8 +99,9 @@ class Tilted:
 
     def covariances(self, z: Array, weighted: Array) -> Array:
         """Return Cov(T, h), given weight × (h - mean) at the points `z`. It is the derivative of
-        h's mean by θ."""
-        return np.asarray(sum(t @ weighted[part] for part, t in self.terms(z)))
+        h's mean by θ, which only error bars use, so single precision is enough."""
+        single = np.where(np.abs(weighted) > 1e-30, weighted, 0).astype(np.float32)
+        return np.asarray(sum(t @ single[part] for part, t in self.terms(z, np.float32)), float)
 
 
 def fit_tilt(
