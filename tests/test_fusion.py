@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import signal, special, stats
 
-from pmc_ref import MixingError, OverlapError, PMCError, fusion, validate
+from pmc_ref import MixingError, OverlapError, PMCError, as_draws, fusion, validate
 from tests.tolerance import FALSE_ALARM, agrees, covers
 
 SIZE = 10_000
@@ -242,3 +242,14 @@ def test_consensus_monte_carlo_undoes_a_shared_seed(rng):
     variance = fusion.consensus_monte_carlo([x, x], rng=rng).var()
     assert agrees(variance, 0.5, np.sqrt(1 / SIZE))
     assert not agrees(variance, 1, np.sqrt(1 / SIZE))
+
+
+def test_the_baselines_use_weights(rng):
+    """Draws of N(0, 3²), weighted for N(1, 1) and N(2, 1)."""
+    samples = [
+        as_draws(x, log_weights=x**2 / 18 - (x - mean) ** 2 / 2)
+        for mean, x in zip((1, 2), rng.normal(0, 3, (2, SIZE)), strict=True)
+    ]
+    stderr = 2 / np.sqrt(SIZE)  # a quarter of the draws, at least, are effective
+    assert agrees(fusion.gaussian_product(samples).mean, 1.5, stderr)
+    assert agrees(fusion.consensus_monte_carlo(samples, rng=rng).mean(), 1.5, stderr)

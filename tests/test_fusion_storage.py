@@ -1,6 +1,7 @@
 """A summary's file: it round-trips, old ones still open, and damage is named."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -97,3 +98,43 @@ def test_a_field_of_the_wrong_kind_is_refused(data, junk):
     part[key] = junk
     with pytest.raises(PMCError, match=f"damaged.*{key}"):
         Summary.from_json(json.dumps(document))
+
+
+def numbers(value, path=()):
+    """Yield the path of the first number in each field of a document."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from numbers(item, (*path, key))
+    elif isinstance(value, list) and value:
+        yield from numbers(value[0], (*path, 0))
+    elif isinstance(value, int | float):
+        yield path
+
+
+def edited(text, path, change):
+    document = part = json.loads(text)
+    for key in path[:-1]:
+        part = part[key]
+    part[path[-1]] = change(part[path[-1]])
+    return json.dumps(document)
+
+
+def test_a_file_with_any_number_changed_is_refused(rng):
+    text = fusion.summarize(rng.laplace(size=(1000, 2)) @ [[1, 1], [0, 1]], rng=rng).to_json()
+    paths = list(numbers(json.loads(text)))
+    assert ("warp", "splines", 0, "knots", 0) in paths
+    for path in paths:
+        with pytest.raises(PMCError):
+            Summary.from_json(edited(text, path, lambda x: x * (1 + 1e-9) + 1e-9))
+
+
+@given(st.data(), st.sampled_from([0, -1, 1e-200, 1e200, -1e200, 1e6]))
+def test_an_edited_version_1_file_is_refused_or_gives_finite_results(data, value):
+    """Version 1 has no checksum, so not every change can be seen."""
+    name = data.draw(st.sampled_from(["beta_2_5", "student_3", "two_humps"]))
+    text = (STORED / f"{name}.json").read_text()
+    path = data.draw(st.sampled_from(list(numbers(json.loads(text)))))
+    with suppress(PMCError):
+        summary = Summary.from_json(edited(text, path, lambda _: value))
+        result = fusion.combine([summary, stored(name)], rng=np.random.default_rng(0)).estimate()
+        assert np.isfinite([result.value, result.stderr]).all()

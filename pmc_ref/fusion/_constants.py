@@ -39,6 +39,9 @@ REMAINING_BIAS = 0.5
 #: Noise in the terms that were left out can cancel a bias of its own size. This share of its
 #: variance is counted.
 HIDDEN_BIAS = 0.3
+#: Of that variance, at most this multiple of the sampling variance counts. More comes only from
+#: the many terms across directions, which together have been tested and found small.
+MOST_HIDDEN = 3.0
 #: A direction's variance, over the one that maximum likelihood would reach with the density known.
 DIRECTION_VARIANCE = 2.0
 #: The richer fits answer for up to this share of h's deviations lying where a factor has no draws.
@@ -47,6 +50,6 @@ UNSEEN_SHARE = 2 / 3
 # Refusals -----------------------------------------------------------------------------------------
 
 #: A product whose means or spreads are worth fewer independent draws than this is refused.
-FEWEST_DRAWS = 5.0
+FEWEST_DRAWS = 4.0
 #: So is one that has more than this share of its mass where some factor has no draws.
 MOST_UNSEEN = 0.5

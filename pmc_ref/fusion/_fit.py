@@ -105,10 +105,11 @@ def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
         if other_score > score or max(gains) < MILD_DIVERGENCE:
             fit, score = other, max(score, other_score)
     # 4. Where directions are not enough, or on a line or a plane, a mixture may fit better.
-    if fit.model.is_dependent or (fit.warp.splines and p <= 2):
+    # With more columns, it follows smooth shapes worse than its likelihood suggests.
+    is_poor = fit.remainder > MILD_DIVERGENCE / 10
+    if is_poor or (p <= 2 and (fit.warp.splines or fit.model.is_dependent)):
         z, log_jacobian = edges(few)
         mixture, likelihood = fit_mixture(z, searched)
-        # With more columns, a mixture follows smooth shapes worse than its likelihood suggests.
         margin = (p > 1) * EVIDENCE / searched + (p > 2) * MILD_DIVERGENCE
         if len(mixture.weights) > 1 and likelihood + log_jacobian.mean() > score + margin:
             warped = replace(blocks, z=edges(x)[0])

@@ -142,7 +142,10 @@ class Integrand:
     def integrate(self, rng: np.random.Generator, draws: float = 0) -> WeightedPoints:
         """Return weighted points, starting from the product of the factors' rough mixtures."""
         rough = reduce(Mixture.times, self.outlines)
-        return integrate(self, rough, self.low, self.high, rng, draws=draws)
+        points = integrate(self, rough, self.low, self.high, rng, draws=draws)
+        if points.why_unsound():  # rounds cost little here, unlike those over a network
+            points = integrate(self, rough, self.low, self.high, rng, draws=draws, rounds=20)
+        return points
 
 
 def _require_draws_nearby(shares: Array) -> None:

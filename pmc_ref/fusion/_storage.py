@@ -140,7 +140,25 @@ def decode(text: str | bytes, name: str) -> dict[str, Any]:
     if version > 1:
         intact = reader.get("checksum") == _checksum(document)
         reader.require(intact, "checksum", "match the other values, so one of them was changed")
+    else:
+        reader.require(_describes(fields["_fit"], fields["_cloud"]), "model", "describe the draws")
     return fields
+
+
+def _describes(fit: Fit, cloud: Cloud) -> bool:
+    """Tell whether a fit has its mass where the draws were. Version 1 has no better check."""
+    if not ((cloud.low <= fit.outline.means) & (fit.outline.means <= cloud.high)).all():
+        return False
+    low, high = fit.warp.support.T
+    x = fit.outline.sample(1000, rng=np.random.default_rng(0))
+    x = np.vstack([fit.outline.means, x])
+    x = x[((x > low) & (x < high)).all(axis=1)]
+    if not len(x):
+        return False
+    with np.errstate(all="ignore"):
+        z = fit.warp(x)[0]
+        model, richer = fit.model.log_density(z), fit.richer.log_density(z)
+        return bool(np.mean((model > fit.floor) & (np.abs(richer - model) < 20)) > 0.01)
 
 
 class _Reader:
@@ -187,7 +205,7 @@ class _Reader:
         usable = (shapes[:, 1:4] > 0).all(axis=1) | ~shapes.any(axis=1)
         self.require(usable.all(), "warp.shapes", "have rows of zeros, or positive scale, a and b")
         ellipse, df = self.mixture("warp.ellipse", p, 1), self.number("warp.df")
-        self.require(0 <= df < 1e6, "warp.df", "lie between 0 and a million")
+        self.require(df == 0 or 0.1 < df < 1e4, "warp.df", "be 0, or lie between 0.1 and 10,000")
         warp = Warp(np.eye(p), {}, support, shapes, replace(ellipse, df=df) if df else None)
         details: tuple[Detail, ...] = ()
         remainder = 0.0
@@ -233,6 +251,7 @@ class _Reader:
         theta = self.array(f"{path}.coefficients", range(1, counts[-1] + 1))
         self.require(len(theta) in counts, f"{path}.coefficients", f"have one of {counts} entries")
         noise = self.array(f"{path}.noise", BLOCKS, len(theta))
+        self.require(abs(noise).max() < 1e6, f"{path}.noise", "be smaller than a million")
         return Tilted(base, axes, degree, joint, theta, self.number(f"{path}.cap"), noise)
 
     def mixture(self, path: str, p: int, most: int = MAX_COMPONENTS) -> Mixture:

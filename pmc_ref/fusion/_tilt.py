@@ -200,8 +200,8 @@ def _score_matching(model: Tilted, blocks: Blocks) -> Equations:
 
     def residuals(theta: Array) -> Array:
         gradient = np.array([theta @ slope for slope in slopes])
-        pulls = np.transpose([t @ (gradient @ t).T / n for t in blocks.each(values, len(lower))])
-        return blocks.centred(targets - np.transpose(sum(map(matmul, slopes, pulls))))
+        products = np.transpose([t @ (gradient @ t).T / n for t in blocks.each(values, len(lower))])
+        return blocks.centred(targets - np.transpose(sum(map(matmul, slopes, products))))
 
     return gram, targets.sum(axis=0), residuals
 

@@ -13,7 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array
-from pmc_ref.fusion import _constants
+from pmc_ref.fusion._constants import (
+    DIRECTION_VARIANCE,
+    HIDDEN_BIAS,
+    MOST_HIDDEN,
+    REMAINING_BIAS,
+    UNSEEN_SHARE,
+)
 from pmc_ref.fusion._fit import Fit
 from pmc_ref.fusion._points import WeightedPoints
 from pmc_ref.fusion._splines import hats
@@ -50,21 +56,20 @@ class FitUncertainty:
         noise, flexible, richer, others = reduce(lambda a, b: tuple(map(np.add, a, b)), each)
 
         # 1. The sampling error of the fits, as they were used.
-        variance = ((noise + self.share * flexible[1:]) ** 2).sum(axis=0) + others
+        sampling = ((noise + self.share * flexible[1:]) ** 2).sum(axis=0) + others
         # 2. The part of the way to the flexible fits that was not taken, and their own bias.
-        variance += ((1 - self.share) ** 2 + _constants.REMAINING_BIAS**2) * _signal(flexible)
+        variance = sampling + ((1 - self.share) ** 2 + REMAINING_BIAS**2) * _signal(flexible)
         # 3. The terms that were left out: what they show, and what their noise could hide.
         for part in richer:
-            variance += _signal(part) + _constants.HIDDEN_BIAS * (part[1:] ** 2).sum(axis=0)
+            hidden = np.minimum((part[1:] ** 2).sum(axis=0), MOST_HIDDEN * sampling)
+            variance += _signal(part) + HIDDEN_BIAS * hidden
         # 4. If h gathers all its deviations of one sign, which are half of their absolute sum,
         # where some factor has no draws, it may be wrong by their whole size.
         gathered, half = (
             np.abs(self.unseen.any(axis=0) @ weighted),
             np.abs(weighted).sum(axis=0) / 2,
         )
-        unseen = np.maximum(gathered - _constants.UNSEEN_SHARE * half, 0) / (
-            1 - _constants.UNSEEN_SHARE
-        )
+        unseen = np.maximum(gathered - UNSEEN_SHARE * half, 0) / (1 - UNSEEN_SHARE)
         return variance + unseen**2, bool(unseen.any())
 
     def outside(self) -> NDArray[np.bool_]:
@@ -118,7 +123,7 @@ def _shifts(factor: Factor, x: Array, weighted: Array) -> tuple[Array, ...]:
     others = np.zeros(weighted.shape[1])
     for j, spline in fit.warp.splines.items() if fit.warp.turned else ():
         turns = np.delete((z.T * spline.sharpness(u[j])) @ weighted, j, axis=0)
-        others += _constants.DIRECTION_VARIANCE * (turns**2).sum(axis=0) / factor.effective
+        others += DIRECTION_VARIANCE * (turns**2).sum(axis=0) / factor.effective
     # The terms past the richest reach a narrow product as errors in the linear and quadratic ones.
     others += fit.remainder / len(u) * (own[1 : model.basis.levels[0][0]] ** 2).sum(axis=0)
     return noise, flexible, richer, others
