@@ -9,6 +9,7 @@ between chains, which are right however slowly the chains mix.
 The band of frequencies widens with the effective size. `_spectrum` allows for a peak within it.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -104,6 +105,8 @@ def compare_chains(
     comparison = Comparison(statistics, seen, right, alpha)
     strength = comparison.strength()
     if strength.max() < 1:
+        if are_particles:
+            judge = replace(judge, remedies=(*judge.remedies, CHECK_RUNS))
         return comparison.conclude(judge, strength, tested.flat, size)
     if are_particles:
         proven = comparison.strength(comparison.reweighting(1 / PARTICLE_FACTOR, PARTICLE_FACTOR))
