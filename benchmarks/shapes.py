@@ -45,7 +45,8 @@ def chain(links, start):
 
     def log_density(x):
         laws = (link(*x.T[:j, :, None]) for j, link in enumerate(links))
-        return sum(normal(x[:, [j]], *law) for j, law in enumerate(laws))
+        total = sum(normal(x[:, [j]], *law) for j, law in enumerate(laws))
+        return np.fmax(total, -np.inf)  # far out, an sd underflows
 
     def draw(n, rng):
         columns = []
@@ -68,7 +69,8 @@ def schools(form):
         mean, scale, effects = parts(x)
         prior = normal(x[:, 2:]) if form == "non-centred" else normal(effects, mean, scale)
         prior += normal(mean, 0, 5) - np.log1p(scale[:, 0] ** 2 / 25)
-        return inside(scale > 0, prior + (form != "positive") * x[:, 1] + normal(y, effects, sd))
+        total = prior + (form != "positive") * x[:, 1] + normal(y, effects, sd)
+        return inside(scale > 0, np.fmax(total, -np.inf))
 
     def prior(n, rng):
         mean, scale = rng.normal(0, 5, (n, 1)), 5 * np.abs(rng.standard_cauchy((n, 1)))

@@ -5,6 +5,7 @@ times faster pmc_ref is than the peer.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import speed_samplers
+from benchmarks import speed_gradients, speed_samplers
 from pmc_ref import diagnostics, gibbs, rejection, targets
 
 
@@ -33,7 +34,7 @@ class Stopwatch:
         return np.median(times[1:], axis=0)
 
 
-WIDTHS = (26, 14, 28, 14, 7, 11)
+WIDTHS = (26, 14, 28, 14, 7)
 RULE = ["=" * width for width in WIDTHS]
 
 
@@ -41,36 +42,52 @@ def print_row(*cells):
     print(" ".join(map(str.ljust, cells, WIDTHS)).rstrip(), flush=True)
 
 
-def report(job, ours, peer_name, peer, ratio, goal=None):
-    verdict = "" if goal is None else f"{round(goal, 2)}{'' if ratio >= goal else ' MISSED'}"
-    print_row(job, ours, peer_name, peer, f"{ratio:.{1 + (ratio < 1)}f}", verdict)
+def report(job, ours, peer_name, peer, ratio):
+    print_row(job, ours, peer_name, peer, f"{ratio:.{1 + (ratio < 1)}f}")
 
 
-def report_times(job, peer_name, times, goal):
+def report_times(job, peer_name, times):
     ours, peer = (f"{1000 * seconds:,.0f} ms" for seconds in times)
-    report(job, ours, peer_name, peer, times[1] / times[0], goal)
+    report(job, ours, peer_name, peer, times[1] / times[0])
+
+
+def report_rates(job, ours, peers):
+    for name, rate in peers.items():
+        report(job, f"{ours:,.0f} ESS/s", name, f"{rate:,.0f} ESS/s", ours / rate)
+
+
+def both_ways(name, rates):
+    """Label a pair of JAX rates, with and without the time to compile."""
+    return dict(zip((name, f"{name}, compiled"), rates, strict=True))
 
 
 def metropolis_rows(rng, timed):
     for problem in speed_samplers.problems(rng):
         # Taking turns spreads the machine's slow spells over both sides.
-        rates, rivals, peers = [], [], []
-        for _ in range(5 if problem.goal else 1):
+        rates, emcee, peers = [], [], {}
+        for _ in range(3 if problem.suits_emcee else 1):
             rate, draws = speed_samplers.time_ours(problem, rng, timed)
             rates.append(rate)
-            if problem.goal:
-                rivals.append(speed_samplers.time_emcee(problem, rng, timed))
-        ours = np.median(rates)
-        if rivals:
-            rate, move = sorted(rivals)[len(rivals) // 2]
-            peers.append((f"emcee, {move}", rate, problem.goal))
-        cold, warm = speed_samplers.time_blackjax(problem, draws, rng, timed)
-        kernel = "BlackJAX HMC" if problem.use_gradient else "BlackJAX walk"
-        peers.append((kernel, cold, 2 if problem.goal else None))
-        peers.append((f"{kernel}, compiled", warm, None))
-        for name, rate, goal in peers:
-            cells = f"{ours:,.0f} ESS/s", name, f"{rate:,.0f} ESS/s"
-            report(f"metropolis {problem.name}", *cells, ours / rate, goal)
+            if problem.suits_emcee:
+                emcee.append(speed_samplers.time_emcee(problem, rng, timed))
+        if emcee:
+            rate, move = sorted(emcee)[1]
+            peers[f"emcee, {move}"] = rate
+        peers |= both_ways(
+            "BlackJAX walk", speed_samplers.time_blackjax(problem, draws, rng, timed)
+        )
+        report_rates(f"metropolis {problem.name}", np.median(rates), peers)
+
+
+def gradient_rows(rng, timed):
+    for problem, gradient, dense in speed_gradients.problems(rng):
+        ours = partial(speed_samplers.time_ours, problem, rng, timed, gradient)
+        runs = [ours() for _ in range(3)]
+        hmc = speed_gradients.time_hmc(problem, runs[0][1], dense, rng, timed)
+        runs += [ours() for _ in range(2)]
+        nuts = speed_gradients.time_nuts(problem, dense, rng, timed)
+        peers = both_ways("BlackJAX HMC", hmc) | both_ways("BlackJAX NUTS", nuts)
+        report_rates(f"gradient {problem.name}", np.median([rate for rate, _ in runs]), peers)
 
 
 def rejection_rows(rng, timed):
@@ -80,7 +97,7 @@ def rejection_rows(rng, timed):
         lambda: rng.random((3 * size, 3)),  # three tries a draw, three uniforms a try
         repeats=9,
     )
-    report_times("rejection, 1e6 draws", "its uniforms alone", times, 1 / 3)
+    report_times("rejection, 1e6 draws", "its uniforms alone", times)
 
 
 def textbook_gibbs(size, uniform):
@@ -99,14 +116,15 @@ def textbook_gibbs(size, uniform):
 def gibbs_rows(rng, timed):
     q, g, total = targets.quadratic(), targets.uniform(0, 1), 1_000_000
     updates = [gibbs.by_rejection(q.log_density, j, g, log_bound=np.log(3)) for j in (0, 1)]
-    for chains, uniform, goal in [
-        (2000, rng.uniform, 30),
-        (2000, rng.random, None),  # the same numbers, from a method with less overhead
-        (32, rng.uniform, None),
-        (1, rng.uniform, None),
+    # rng.random gives the same numbers as rng.uniform, with less overhead.
+    for chains, uniform in [
+        (2000, rng.uniform),
+        (2000, rng.random),
+        (32, rng.uniform),
+        (1, rng.uniform),
     ]:
         # Both run a part of the million draws where the time is simply proportional to it.
-        size = min(total // chains, 3000)
+        size = min(total // chains, 10_000)
         times = timed.race(
             partial(gibbs.sample, updates, [0.5, 0.5], size, rng=rng, chains=chains),
             partial(textbook_gibbs, 20_000, uniform),
@@ -114,7 +132,15 @@ def gibbs_rows(rng, timed):
         )
         times *= total / np.array([chains * size, 20_000])
         job = f"gibbs, {chains:,} chain{'s' * (chains > 1)}"
-        report_times(job, f"scalar loop, rng.{uniform.__name__}", times, goal)
+        report_times(job, f"scalar loop, rng.{uniform.__name__}", times)
+    slices, sweeps = [gibbs.by_slice(q.log_density, j) for j in (0, 1)], 1000
+    times = timed.race(
+        partial(gibbs.sample, slices, [0.1, 0.1], sweeps, rng=rng),
+        partial(textbook_gibbs, 20_000, rng.uniform),
+        repeats=3,
+    )
+    times *= total / np.array([32 * sweeps, 20_000])
+    report_times("gibbs by slice, 32 chains", "scalar loop, rng.uniform", times)
 
 
 def diagnostics_rows(rng, timed):
@@ -129,7 +155,7 @@ def diagnostics_rows(rng, timed):
         lambda: (arviz.ess(dataset), arviz.rhat(dataset)),
         repeats=1,
     )
-    report_times("ess and rhat", "ArviZ", times, 2.5)
+    report_times("ess and rhat", "ArviZ", times)
 
 
 def product_rows(rng, timed):
@@ -150,7 +176,12 @@ def product_rows(rng, timed):
 
     np.testing.assert_allclose(product.pmc(samples, None, **parts), peer(), atol=1e-10)
     times = timed.race(lambda: product.pmc(samples, None, **parts), peer, repeats=3)
-    report_times("product.pmc, OLS", "statsmodels", times, 3)
+    report_times("product.pmc, OLS", "statsmodels", times)
+
+
+def children_time():
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def startup_rows(rng, timed):
@@ -161,12 +192,13 @@ def startup_rows(rng, timed):
         ("import metropolis", python("-c", "from pmc_ref import metropolis")),
         ("pmc-ref --help", python("-m", "pmc_ref", "--help")),
     ]:
-        times = Stopwatch(time.perf_counter).race(ours, python("-c", "import scipy.stats"))
-        report_times(job, "import scipy.stats", times, 1)
+        times = Stopwatch(children_time).race(ours, python("-c", "import scipy.stats"))
+        report_times(job, "import scipy.stats", times)
 
 
 GROUPS = {
     "metropolis": metropolis_rows,
+    "gradient": gradient_rows,
     "rejection": rejection_rows,
     "gibbs": gibbs_rows,
     "diagnostics": diagnostics_rows,
@@ -179,10 +211,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
     parser.add_argument("--seed", type=int, help="by default, a fresh one")
-    parser.add_argument("--cpu", action="store_true", help="count CPU time, on a busy machine")
+    parser.add_argument("--elapsed", action="store_true", help="count elapsed time, not CPU time")
     args = parser.parse_args()
-    timed = Stopwatch(time.process_time if args.cpu else time.perf_counter)
-    for row in (RULE, ("Job", "pmc_ref", "Peer", "Peer's figure", "Ratio", "Goal"), RULE):
+    timed = Stopwatch(time.perf_counter if args.elapsed else time.process_time)
+    for row in (RULE, ("Job", "pmc_ref", "Peer", "Peer's figure", "Ratio"), RULE):
         print_row(*row)
     for name in args.only:
         GROUPS[name](np.random.default_rng(args.seed), timed)

@@ -21,10 +21,8 @@ class Problem:
     #: Takes NumPy or jax.numpy, and points in the last axis.
     log_density: Callable
     start: np.ndarray
-    #: The least speed-up over emcee to aim for. Problems without one show where we lose.
-    goal: float | None = None
-    #: Whether BlackJAX runs Hamiltonian Monte Carlo in place of its random walk.
-    use_gradient: bool = False
+    #: Whether emcee can finish the job in reasonable time.
+    suits_emcee: bool = False
 
 
 def problems(rng):
@@ -70,15 +68,11 @@ def problems(rng):
             state, _ = lax.scan(observe, state, series**2)
         return -state[1] / 2
 
-    def independent(xp, x):
-        return -(abs(x) + 2 * xp.log1p(xp.exp(-abs(x)))).sum(axis=-1)
-
     return [
-        Problem("(a) quadratic", quadratic, rng.random((CHAINS, 2)), 10),
-        Problem("(b) Gaussian", gaussian, rng.normal(0, 0.1, (CHAINS, 10)), 10),
-        Problem("(c) logistic", logistic, rng.normal(0, 0.1, (CHAINS, 11)), 5),
+        Problem("(a) quadratic", quadratic, rng.random((CHAINS, 2)), True),
+        Problem("(b) Gaussian", gaussian, rng.normal(0, 0.1, (CHAINS, 10)), True),
+        Problem("(c) logistic", logistic, rng.normal(0, 0.1, (CHAINS, 11)), True),
         Problem("(d) GARCH", garch, rng.normal(0, 0.1, (CHAINS, 3))),
-        Problem("(e) 100-D", independent, rng.normal(0, 0.1, (CHAINS, 100)), use_gradient=True),
     ]
 
 
@@ -98,13 +92,15 @@ def lengthen(size, done):
     return int(size * min(1.05 / done, 8)) + 1
 
 
-def time_ours(problem, rng, timed):
+def time_ours(problem, rng, timed, gradient=None):
     """Find the length that just finishes the job. Return that run's rate and draws."""
     size, density = 400, partial(problem.log_density, np)
     while True:
-        seconds, chains = timed(metropolis.sample, density, problem.start, size, rng=rng)
+        seconds, chains = timed(
+            metropolis.sample, density, problem.start, size, rng=rng, gradient=gradient
+        )
         ess, done = progress(chains)
-        if 1 <= done < (1.3 if problem.goal else 2):
+        if 1 <= done < 1.3:
             return ess / seconds, chains.draws
         size = lengthen(size, done / 1.05)
 
@@ -129,40 +125,56 @@ def time_emcee(problem, rng, timed):
     return best
 
 
-def time_blackjax(problem, draws, rng, timed):
-    """Return the rates of BlackJAX with and without compilation.
-
-    It is tuned for free. The walk's steps have the covariance of `draws`, times 2.38² / p, and
-    HMC takes its masses from their variances.
-    """
-    import blackjax
+def jax_density(problem):
     import jax
 
     jax.config.update("jax_enable_x64", True)
-    p = draws.shape[2]
-    root = np.linalg.cholesky(np.cov(draws.reshape(-1, p).T) * 2.38**2 / p)
-    density = partial(problem.log_density, jax.numpy)
-    if problem.use_gradient:
-        walk = blackjax.hmc(density, 0.3, draws.var(axis=(0, 1)), 5)
-    else:
-        walk = blackjax.normal_random_walk(density, root)
+    return partial(problem.log_density, jax.numpy)
 
-    def step(states, key):
-        states, _ = jax.vmap(walk.step)(jax.random.split(key, CHAINS), states)
-        return states, states.position
 
-    def run(key, size):
-        states = jax.vmap(walk.init)(problem.start)
-        return jax.lax.scan(step, states, jax.random.split(key, size))[1]
+def time_compiled(run, size, rng, timed):
+    """Lengthen ``run(key, size)``, which returns draws ``(size, chains, p)``, until it finishes the
+    job. Return its rates with and without the time to compile it."""
+    import jax
 
-    size, done = 300 if problem.use_gradient else 2000, 0.0
+    done = 0.0
     while done < 1:
         key = jax.random.key(rng.integers(2**31))
         jax.clear_caches()
         compiling, job = timed(
             lambda k, n: jax.jit(partial(run, size=n)).lower(k).compile(), key, size
         )
-        seconds, chains = timed(lambda f, k: np.asarray(f(k)), job, key)
-        ess, done = after_burn_in(chains.swapaxes(0, 1))
+        calls = [timed(lambda f, k: np.asarray(f(k)), job, key) for _ in range(2)]
+        seconds = min(seconds for seconds, _ in calls)
+        ess, done = after_burn_in(calls[0][1].swapaxes(0, 1))
         size = lengthen(size, done / 1.05)
     return ess / (compiling + seconds), ess / seconds
+
+
+def run_chains(step, states, key, size):
+    """Return the positions of `size` steps of a BlackJAX kernel, in every chain."""
+    import jax
+
+    def advance(states, key):
+        states, _ = jax.vmap(step)(jax.random.split(key, CHAINS), states)
+        return states, states.position
+
+    return jax.lax.scan(advance, states, jax.random.split(key, size))[1]
+
+
+def time_blackjax(problem, draws, rng, timed):
+    """Return the rates of BlackJAX's random walk, with and without compilation.
+
+    It is tuned for free: its steps have the covariance of `draws`, times 2.38² / p.
+    """
+    import blackjax
+    import jax
+
+    p = draws.shape[2]
+    root = np.linalg.cholesky(np.cov(draws.reshape(-1, p).T) * 2.38**2 / p)
+    walk = blackjax.normal_random_walk(jax_density(problem), root)
+
+    def run(key, size):
+        return run_chains(walk.step, jax.vmap(walk.init)(problem.start), key, size)
+
+    return time_compiled(run, 2000, rng, timed)

@@ -230,11 +230,13 @@ def sample(
             warmup = runs.warm_up(advance, warmup, size * thin, progress=progress)
 
         draws, accepted = np.empty((len(x), size, x.shape[1])), 0
-        divergences = Divergences(len(x)) if isinstance(proposal, Hamiltonian) else None
+        move, divergences = proposal, None
+        if isinstance(proposal, Hamiltonian):
+            move, divergences = proposal.cached(), Divergences(len(x))
         with progress_bar("sampling", size, show=progress) as report:
             for i in range(size):
                 for _ in range(thin):
-                    outcome = _transition(density, proposal, x, log_q, rng)
+                    outcome = _transition(density, move, x, log_q, rng)
                     x, log_q = outcome.x, outcome.log_q
                     accepted += int(np.count_nonzero(outcome.accept))
                     if divergences:

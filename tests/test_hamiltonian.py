@@ -47,6 +47,16 @@ def test_short_steps_follow_the_exact_orbit(rng):
     np.testing.assert_allclose(proposal(x, rng)[0], -x, atol=1e-3)
 
 
+def test_matched_steps_of_any_size_keep_the_energy_of_their_own_normal(rng):
+    target = targets.gaussian([5, -3], [[2, 1], [1, 1]])
+    x, options = target.sample(10, rng=rng), {"step_size": 1.7, "cov": target.cov}
+    for matched in (True, False):
+        y, ratio = metropolis.hamiltonian(target.grad_log_density, matched=matched, **options)(
+            x, rng
+        )
+        assert np.allclose(target.log_density(x) - target.log_density(y), ratio) == matched
+
+
 def verdict(target, proposal, rng):
     def step(x, rng):
         return metropolis.step(target.log_density, proposal, x, rng=rng)
@@ -108,14 +118,16 @@ def test_the_metric_is_dense_only_where_that_pays(rng):
 
 
 def test_a_run_continues_with_its_frozen_proposal(rng):
-    first = metropolis.sample(standard_normal, [0, 0], 5, rng=rng, gradient=downhill)
+    first = with_gradient(BANANA, [0, 0], 5, rng)
     first = pickle.loads(pickle.dumps(first))
     seed = np.random.default_rng
-    expected = metropolis.step(standard_normal, first.proposal, first.draws[:, -1], rng=seed(1))
-    for gradient in (None, downhill):
-        rest = metropolis.sample(standard_normal, first, 1, rng=seed(1), gradient=gradient)
+    expected, rng = first.draws[:, -1], seed(1)
+    for _ in range(9):  # a run reuses gradients, and a step does not
+        expected = metropolis.step(BANANA.log_density, first.proposal, expected, rng=rng)
+    for gradient in (None, BANANA.grad_log_density):
+        rest = metropolis.sample(BANANA.log_density, first, 9, rng=seed(1), gradient=gradient)
         assert (rest.warmup, rest.proposal) == (0, first.proposal)
-        np.testing.assert_array_equal(rest.draws[:, 0], expected)
+        np.testing.assert_array_equal(rest.draws[:, -1], expected)
 
 
 @pytest.mark.parametrize("warmup", [0, 7, 20, 33, 150])

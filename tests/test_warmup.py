@@ -1,12 +1,13 @@
 """The default proposal, on targets that break naive tuning."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import integrate, stats
+from scipy import integrate, special, stats
 
 from pmc_ref import MixingError, diagnostics, metropolis, targets, validate
 from pmc_ref._samplers.warmup import student
@@ -88,6 +89,50 @@ def test_a_mode_that_one_chain_of_64_starts_in_gets_its_weight(rng, weight):
     estimate = chains.estimate(lambda x: x[:, 0] > 5)
     assert covers(estimate, weight)
     assert not covers(estimate, 0)
+
+
+@pytest.mark.parametrize("with_gradient", [False, True])
+@pytest.mark.parametrize(("concentration", "mode", "p"), [(20, 3, 1), (300, -3.1, 4)])
+def test_chains_from_one_start_find_the_far_end_of_an_angle(
+    rng, concentration, mode, p, with_gradient
+):
+    def log_density(x):
+        values = concentration * np.cos(x[:, 0] - mode) + standard_normal(x[:, 1:])
+        return np.where(abs(x[:, 0]) < np.pi, values, -np.inf)
+
+    def gradient(x):
+        return np.c_[concentration * np.sin(mode - x[:, 0]), -x[:, 1:]]
+
+    start, options = mode * np.eye(p)[0], {"gradient": gradient} if with_gradient else {}
+    chains = metropolis.sample(log_density, start, 1000, rng=rng, **options)
+    estimate = chains.estimate(lambda x: np.sin(x[:, 0]))
+    truth = np.sin(mode) * special.i1e(concentration) / special.i0e(concentration)
+    assert covers(estimate, truth)
+    assert not covers(estimate, np.sin(chains.draws[chains.draws[..., 0] * mode > 0][:, 0]).mean())
+
+
+@pytest.mark.parametrize("with_gradient", [False, True])
+@pytest.mark.parametrize(("p", "gap", "sd"), [(10, 0, 0.1), (3, 1, 0.002), (5, 12, 1)])
+def test_chains_that_start_on_one_hump_find_the_other(rng, p, gap, sd, with_gradient):
+    means = np.outer([0, gap], np.ones(p) / np.sqrt(p))
+    target = targets.gaussian_mixture([0.3, 0.7], means, [sd**2 * np.eye(p), np.eye(p)])
+    options = {"gradient": target.grad_log_density} if with_gradient else {}
+    chains = metropolis.sample(target.log_density, np.zeros(p), 1500, rng=rng, **options)
+    estimate = chains.estimate(lambda x: x[:, 0] ** 2)
+    assert covers(estimate, 0.3 * sd**2 + 0.7 * (1 + gap**2 / p))
+    assert not covers(estimate, sd**2)
+
+
+def test_a_mode_of_no_weight_keeps_no_chain(rng):
+    target = targets.gaussian_mixture([1, 1e-12], [[0, 0], [9, 9]], [np.eye(2)] * 2)
+    assert covers(metropolis.sample(target.log_density, [0, 0], 500, rng=rng).estimate(), 0)
+
+
+def test_arithmetic_that_fails_only_far_out_is_harmless(rng):
+    def table(x):
+        return standard_normal(x) if abs(x).max() < 500 else math.log(-1)
+
+    assert covers(metropolis.sample(table, [0] * 6, 500, rng=rng).estimate(), 0)
 
 
 def test_chains_reach_the_neck_of_a_funnel(rng):

@@ -88,9 +88,9 @@ plt.show()
 # %%
 # How it goes wrong
 # -----------------
-# A chain sees only where it has been. This target has two modes and mean 0. Chains that all start
-# in one mode agree with each other, pass every diagnostic, and give a wrong answer with a small
-# error bar.
+# A chain sees only where it has been. This target has two modes and mean 0. Random walks that all
+# start in one mode agree with each other, pass every diagnostic, and give a wrong answer with a
+# small error bar. (The default warm-up spreads its chains out, and would find a mode this near.)
 
 modes = targets.gaussian_mixture([1, 1], [-8, 8], [1, 1])
 walk = metropolis.random_walk(sd=2)
@@ -119,6 +119,47 @@ else:
 assert abs(variance.value - 7 / 60) < 5 * variance.stderr
 assert accepted_only[:, 0].var() < 0.105
 assert together.draws.mean() > 7
+# sphinx_gallery_end_ignore
+
+# %%
+# Following the gradient
+# ----------------------
+# In :math:`p` dimensions a random walk must take steps of about :math:`1 / \sqrt p`, and needs about
+# :math:`p` of them to get anywhere. *Hamiltonian Monte Carlo* gives :math:`x` a random momentum
+# :math:`r`, and lets it coast over the landscape :math:`-\log q`. Exact motion would keep the energy
+#
+# .. math:: H(x, r) = -\log q(x) + |r|^2 / 2.
+#
+# Leapfrog steps only come close, but they keep volume and can be retraced. So the end of the path
+# is one more proposal for the same rule, which accepts it with probability
+# :math:`\min(1, e^{-\Delta H})`.
+
+wide = targets.gaussian(np.zeros(100), 1)
+proposals = {
+    "random walk": metropolis.random_walk(sd=0.24),
+    "five leapfrog steps": metropolis.hamiltonian(wide.grad_log_density, step_size=0.3, steps=5),
+}
+starts = wide.sample(4, rng=rng)
+
+_, axs = plt.subplots(2, 1, figsize=(8, 3.8), sharex=True, sharey=True, layout="constrained")
+for (name, move), ax in zip(proposals.items(), axs, strict=True):
+    run = metropolis.sample(wide.log_density, starts, 300, rng=rng, proposal=move, warmup=0)
+    plot.trace(run.draws[0, :, :1], ax=ax).label_outer()
+    ax.set_title(f"{name}: {run.acceptance_rate:.0%} accepted")
+plt.show()
+
+# %%
+# With ``gradient=``, warm-up tunes the paths. But one step size must serve everywhere. In the neck
+# of a funnel it is too long, so paths *diverge*, and the chains stay out of a region that has mass.
+
+funnel = targets.funnel(2)
+run = metropolis.sample(funnel.log_density, [0, 0], 500, rng=rng, gradient=funnel.grad_log_density)
+try:
+    run.estimate()
+except MixingError as error:
+    print(error)
+# sphinx_gallery_start_ignore
+assert run.trapped_at is not None
 # sphinx_gallery_end_ignore
 
 # %%

@@ -59,6 +59,33 @@ class Gradient:
         return values.flatten()
 
 
+class GradientCache:
+    """The gradient at the chains' states. Each chain is where its last path began, or ended.
+
+    It lasts for one run only. Between calls of `metropolis.step` the density may change, as within
+    a Gibbs sweep, and a remembered gradient would then be wrong.
+    """
+
+    def __init__(self, gradient: Gradient) -> None:
+        self.gradient = gradient
+        self.x = self.values = self.ends = self.end_values = np.empty(0)
+
+    def __call__(self, x: Array) -> Array:
+        if x is self.x:
+            return self.values
+        if x.shape == self.x.shape == self.ends.shape:
+            moved = (x != self.x).any(axis=1, keepdims=True)
+            if (x == np.where(moved, self.ends, x)).all():
+                self.x, self.values = x, np.where(moved, self.end_values, self.values)
+                return self.values
+        self.x, self.values = x, self.gradient(x).copy()
+        return self.values
+
+    def expect(self, ends: Array, values: Array) -> None:
+        """Note the gradient at the ends of the paths, to which the chains may move."""
+        self.ends, self.end_values = ends, values.copy()
+
+
 def require_agreement(gradient: Gradient, density: Density, x: Array, scales: Array) -> None:
     """Refuse a gradient that is not the density's, near the states `x`.
 

@@ -6,14 +6,14 @@ So the Hastings ratio is the ratio of the momentum's densities at the two ends, 
 corrects for whatever energy the steps have gained or lost.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pmc_ref._core.checks import Array, PointFunction, as_array, as_count, show
-from pmc_ref._samplers.gradient import Gradient
+from pmc_ref._samplers.gradient import Gradient, GradientCache
 from pmc_ref._samplers.proposals import MixedProposal, Proposal, ReadyMade, as_root, pick, stretch
 from pmc_ref._samplers.runs import Step
 from pmc_ref.errors import PMCError
@@ -28,24 +28,33 @@ _OVERFLOW = 1e100
 _TRAPPED = 5
 
 
-def leapfrog(
-    gradient: Gradient, x: Array, momentum: Array, size: Array, steps: int, root: Array
-) -> tuple[Array, Array, NDArray[np.bool_]]:
-    """Take `steps` leapfrog steps of each row's `size` ``(n, 1)``, in the units of `root`.
+class Point(NamedTuple):
+    """Positions, their momenta, and the gradient there, each ``(n, p)``."""
 
-    Return the positions, the momenta, and which paths ended early, for want of a finite gradient.
+    x: Array
+    momentum: Array
+    force: Array
+
+
+def leapfrog(
+    gradient: PointFunction, start: Point, kick: Array, drift: Array, steps: int, root: Array
+) -> Point:
+    """Take leapfrog steps in the units of `root`. The textbook has one size for `kick` and `drift`.
+
+    A path that meets a gradient that is not finite stops there.
     """
-    lost = np.zeros(len(x), dtype=bool)
+    x, momentum, force = start
     for i in range(steps + 1):
         if i > 0:
-            x = x + size * stretch(momentum, root)
-        force = gradient(x)
-        if not np.isfinite(force).all():
-            lost |= ~np.isfinite(force).all(axis=1)
-            force, size = (np.where(lost[:, np.newaxis], 0, each) for each in (force, size))
-        # The momentum is half a step ahead of the position, so its first and last steps are halves.
-        momentum = momentum + (size if 0 < i < steps else size / 2) * stretch(force, root.T)
-    return x, momentum, lost
+            x = x + drift * stretch(momentum, root)
+            force = gradient(x)
+        push = stretch(force, root.T)
+        if not np.isfinite(np.vdot(push, push)):
+            going = np.isfinite(push).all(axis=1, keepdims=True)
+            push, drift = np.where(going, push, 0), np.where(going, drift, 0)
+        # The momentum is half a step ahead of the position, so its first and last kicks are halves.
+        momentum = momentum + (kick if 0 < i < steps else kick / 2) * push
+    return Point(x, momentum, force)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -53,7 +62,7 @@ class Hamiltonian(ReadyMade):
     """The end of a leapfrog path. `root` is as for a random walk: it whitens the target.
 
     Each path's step size is multiplied by one of `stretches`, picked at random. In warm-up,
-    `step_size` has a row for each chain.
+    `step_size` has a row for each chain. Only a run in progress has a `cache`.
     """
 
     gradient: Gradient
@@ -61,23 +70,36 @@ class Hamiltonian(ReadyMade):
     steps: int
     root: Array
     stretches: Array
+    matched: bool
+    cache: GradientCache | None = None
 
     def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        start = rng.standard_normal(x.shape)
         size = self.step_size * pick(self.stretches, len(x), rng)[:, np.newaxis]
+        drift = size / (1 + size**2 / 4) if self.matched else size
         with np.errstate(all="ignore"):  # a divergent path overflows
-            y, end, lost = leapfrog(self.gradient, x, start, size, self.steps, self.root)
-            gain = np.einsum("np,np->n", end + start, end - start) / 2
-        gain = np.fmin(gain, _OVERFLOW)
-        if (lost := lost | (gain == _OVERFLOW)).any():
+            start = Point(x, rng.standard_normal(x.shape), (self.cache or self.gradient)(x))
+            end = leapfrog(self.gradient, start, size, drift, self.steps, self.root)
+            gain = np.fmin(_kinetic_energy(end) - _kinetic_energy(start), _OVERFLOW)
+            lost = (gain == _OVERFLOW) | ~np.isfinite(end.force.sum(axis=1))
+        if lost.any():
             # Either way the path is rejected. Unless it was exploding, it has left the support.
-            y[lost], gain[lost & (gain <= DIVERGENCE)] = x[lost], np.inf
-        return y, -gain
+            end.x[lost], gain[lost & (gain <= DIVERGENCE)] = x[lost], np.inf
+        if self.cache:
+            self.cache.expect(end.x, end.force)
+        return end.x, -gain
+
+    def cached(self) -> "Hamiltonian":
+        """Return the same proposal for one run, in which it saves a gradient on each path."""
+        return replace(self, cache=GradientCache(self.gradient))
 
     def __repr__(self) -> str:
         metric = "dense" if self.root.ndim == 2 else "diagonal"
         size = np.median(self.step_size)
         return f"Hamiltonian({self.steps} steps of {size:.3g}, {metric} metric)"
+
+
+def _kinetic_energy(point: Point) -> Array:
+    return np.asarray(np.vecdot(point.momentum, point.momentum) / 2)
 
 
 def hamiltonian(
@@ -88,6 +110,7 @@ def hamiltonian(
     sd: ArrayLike | None = None,
     cov: ArrayLike | None = None,
     jitter: float = 0.0,
+    matched: bool = False,
     vectorized: bool = True,
 ) -> Proposal:
     r"""Propose the end of a leapfrog path, from a fresh momentum :math:`r \sim N(0, I)`.
@@ -117,6 +140,10 @@ def hamiltonian(
     jitter : float
         From 0 to 1. Each path's step size is picked at random, within this share of `step_size`,
         so that no path keeps coming back to where it began.
+    matched : bool
+        Move :math:`x` by :math:`\epsilon / (1 + \epsilon^2 / 4)` in place of :math:`\epsilon`. A
+        step is then an exact rotation for a normal target of covariance :math:`\Sigma`, so for one
+        that is nearly so, steps can be much longer. The tuned proposal does this.
     vectorized : bool
         If false, `gradient` takes one point ``(p,)``.
 
@@ -141,7 +168,7 @@ def hamiltonian(
         raise PMCError(f"jitter must be a number from 0 to 1, not {show(share)}")
     root = as_root(1.0 if sd is None and cov is None else sd, cov)
     checked, stretches = Gradient(gradient, vectorized), np.linspace(1 - share, 1 + share, 100)
-    return Hamiltonian(checked, float(size), as_count(steps, "steps"), root, stretches)
+    return Hamiltonian(checked, float(size), as_count(steps, "steps"), root, stretches, matched)
 
 
 def gradients_in(proposal: Proposal | None) -> list[Gradient]:
@@ -151,7 +178,7 @@ def gradients_in(proposal: Proposal | None) -> list[Gradient]:
     return [proposal.gradient] if isinstance(proposal, Hamiltonian) else []
 
 
-def diverged(log_ratio: Array) -> Any:
+def diverged(log_ratio: Array) -> NDArray[np.bool_]:
     """Tell which paths diverged, from their log acceptance ratios: minus the energy gained.
 
     A ratio of zero means that the path left the support, which is no divergence.

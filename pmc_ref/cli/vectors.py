@@ -12,7 +12,7 @@ import numpy as np
 from pmc_ref import __version__, diagnostics, finite, product, targets
 from pmc_ref._core.atomic import replacing
 from pmc_ref._core.checks import Array
-from pmc_ref._samplers.hamiltonian import leapfrog
+from pmc_ref._samplers.hamiltonian import Point, leapfrog
 from pmc_ref.cli._output import check_output
 from pmc_ref.cli._targets import parse_target
 
@@ -182,7 +182,8 @@ def _leapfrogs(rng: np.random.Generator) -> Cases:
         # The file has the textbook's momentum p. Ours is the whitened r = L' p.
         root = np.linalg.cholesky(np.array(metric, dtype=float))
         start, sizes = momentum @ root, np.full((len(x), 1), size)
-        y, end, _ = leapfrog(target.grad_log_density, x, start, sizes, steps, root)
+        gradient = target.grad_log_density
+        y, end, _ = leapfrog(gradient, Point(x, start, gradient(x)), sizes, sizes, steps, root)
         log_ratio = target.log_density(y) - target.log_density(x) + (start**2 - end**2).sum(1) / 2
         inputs = {"target": name, "x": x, "momentum": momentum, "inverse_mass": metric}
         expected = {

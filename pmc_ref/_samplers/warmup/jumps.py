@@ -75,20 +75,21 @@ def add_jumps(
     share = min(0.3 + jump_rate, 0.85) if jump_rate > 0.1 / p else 0.1
     walks: list[Proposal] = [RandomWalk(size * root, walk.stretches), *extras]
     weights = [share, *[(1 - share) / len(walks)] * len(walks)]
-    # Paths are needed most where jumps fail.
-    return mixture([Independence(fitted), *walks, *paths], weights + [1 - jump_rate] * len(paths))
+    # Paths are costly, and needed only where jumps fail.
+    weights += [max(1 - 3 * jump_rate, 0.05)] * len(paths)
+    return mixture([Independence(fitted), *walks, *paths], weights)
 
 
 def _special_moves(records: Array, root: Array, effective: float) -> list[Proposal]:
     """Return the moves that reach where a poor fit does not."""
     bends = bend.find(records[:, :-1], effective)
-    return [_axis_walk(root), *slide.find(records, effective), *bends]
+    return [*_axis_walks(root), *slide.find(records, effective), *bends]
 
 
-def _axis_walk(root: Array) -> RandomWalk:
+def _axis_walks(root: Array) -> list[RandomWalk]:
     """Step along one axis, at one of many scales, which lets a chain into a funnel's neck."""
     stretches = np.concatenate([scale * np.eye(len(root)) for scale in np.geomspace(0.02, 3, 5)])
-    return RandomWalk(np.linalg.norm(root, axis=1), stretches)
+    return [RandomWalk(np.linalg.norm(root, axis=1), stretches)]
 
 
 def _choose(
@@ -121,7 +122,7 @@ def _choose(
         yield student.fit(low[:, :-1], root, places, effective)
         if count >= 4:
             bands = (count * levels).astype(int)
-            yield student.fit(extreme[:, :-1], root, bands, effective)
+            yield _by_density(extreme[:, :-1], root, bands, effective)
 
     best: StudentFit = single
     parameters = p * (p + 3) / 2
@@ -139,6 +140,9 @@ def _choose(
     modes = (best if isinstance(best.warp, student.Affine) else single).mixture
     shape = np.tensordot(modes.weights, modes.covs, axes=1)
     return best, root @ np.linalg.cholesky(shape), best_rate
+
+
+_by_density = student.fit
 
 
 def _try_out(run: Run, model: StudentFit, records: Array) -> tuple[float, float]:

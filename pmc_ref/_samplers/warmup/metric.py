@@ -50,11 +50,12 @@ def fit_metric(states: Array, gradients: Array, old_root: Array) -> tuple[Array,
 
 def _dense(x: Array, g: Array) -> tuple[Array, float]:
     """Solve ``S G S = X`` in the axes in which X is the identity, where S is ``G ** -1/2``."""
-    # QR gives the Cholesky factor of a.T @ a without squaring its condition number.
-    x_root = np.linalg.qr(np.concatenate([x, 1e-12 * np.eye(x.shape[1])]), mode="r").T
+    cov = x.T @ x
+    x_root = np.linalg.cholesky(cov + 1e-15 * np.trace(cov) * np.eye(len(cov)))
     whitened = g @ x_root
     variances, axes = np.linalg.eigh(whitened.T @ whitened)
     variances = np.maximum(variances, _MAX_REACH**-4)
+    # QR makes the root triangular without squaring its condition number.
     root = np.linalg.qr((x_root @ axes * variances**-0.25).T, mode="r").T
     root *= np.sign(np.diag(root))
     # Noise inflates the largest eigenvalue, so measure the spread along the root's own axes.

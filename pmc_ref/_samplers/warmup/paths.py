@@ -1,51 +1,68 @@
-"""Tuning Hamiltonian paths: their metric, their step size and their length."""
+"""Tuning Hamiltonian paths: their metric, their step size and their length.
+
+Lengths are durations, in the metric's units. There a normal coordinate has the period 2π.
+"""
 
 import math
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 from pmc_ref._core.checks import Array
 from pmc_ref._samplers import runs
-from pmc_ref._samplers.gradient import Gradient
+from pmc_ref._samplers.gradient import Gradient, GradientCache
 from pmc_ref._samplers.hamiltonian import Hamiltonian, diverged
 from pmc_ref._samplers.warmup.metric import fit_metric
 from pmc_ref._samplers.warmup.settle import Run
 
-#: The acceptance rates to aim for. The first is about the fastest. Each round in which a path
-#: diverges moves on to the next, which has shorter steps.
-_RATES = (0.8, 0.9, 0.95, 0.98)
+#: The share of paths that may be rejected. Theory allows more, but rejections gather in the tails.
+_REJECTIONS = 0.13
+#: A path that gains this much energy was unstable, and a longer run would see divergences. After a
+#: round with such a path, steps are shortened by a factor, but only so many times.
+_UNSTABLE, _CUT, _MAX_CUTS = 50, 0.5, 2
 #: In a quarter of its period, a normal coordinate forgets both its value and its square.
 _QUARTER_PERIOD = math.pi / 2
-#: Each path's step size is multiplied by one of these. Most are near 1, and only break up periodic
-#: orbits. A tenth are short, and take chains into narrow places, where divergences then show.
-_STRETCHES = np.concatenate([np.linspace(0.8, 1.2, 45), np.geomspace(0.1, 0.5, 5)])
+#: A third of a period is better still: successive values oppose each other, at little cost.
+_LEAST_LENGTH = 2.0
 #: The most leapfrog steps in a path while the chains settle, and afterwards.
 _MAX_EARLY_STEPS, _MAX_STEPS = 8, 256
 #: Paths are shortened if more than this share of them leave the support.
 _MAX_EXITS = 0.3
 
 
+class _State(NamedTuple):
+    x: Array
+    log_q: Array
+    gradient: Array
+
+
 class PathTuner:
-    """The `Tuner` of Hamiltonian paths. Their lengths are durations, in the metric's units."""
+    """The `Tuner` of Hamiltonian paths."""
 
     #: The most steps that the chains get for settling.
     patience = 600
 
     def __init__(self, gradient: Gradient, scales: Array, chains: int) -> None:
-        self.gradient, self.root = gradient, scales
-        self.sizes = np.full((chains, 1), len(scales) ** -0.25)  # suits a normal target
+        self.gradient, self.cache, self.root = gradient, GradientCache(gradient), scales
+        #: The longest step that suits a typical chain. This first guess suits a normal target.
+        self.size = len(scales) ** -0.25
+        self.sizes = np.full((chains, 1), self.size)
         #: The length that crosses the target's widest axis, and the most that its edges allow.
-        self.best_length, self.max_length = _QUARTER_PERIOD, math.inf
+        self.best_length, self.max_length = _LEAST_LENGTH, math.inf
 
     def adapt(self, run: Run, limit: int) -> None:
-        states = [run.x]
+        states, path = [self._state(run)], self.frozen()
+        # The metric may not yet suit a chain, so it takes plain steps of its own size.
+        steps = min(path.steps, _MAX_EARLY_STEPS)
+        path = replace(path, steps=steps, matched=False, cache=self.cache)
         for _ in range(min(4, limit - run.steps)):
-            steps = min(self.frozen().steps, _MAX_EARLY_STEPS)
-            path = Hamiltonian(self.gradient, self.sizes, steps, self.root, _STRETCHES)
-            chances = _chances(run.advance(path).log_ratio)
+            chances = _chances(run.advance(replace(path, step_size=self.sizes)).log_ratio)
             self.sizes = self.sizes * np.exp(1.5 * (chances[:, np.newaxis] - 0.65))
-            states.append(run.x)
-        self._refit(np.array(states))
+            states.append(self._state(run))
+        self.size = float(np.median(self.sizes))
+        self._refit(states)
 
     def spreads(self) -> Array:
         return self.root
@@ -56,56 +73,88 @@ class PathTuner:
         Return whether paths alone will serve. They cannot cross a valley between modes. Nor can
         they be trusted beside an edge of the support, where the gradient is often unbounded.
         """
-        self.sizes = np.full_like(self.sizes, np.median(self.sizes))
-        self.max_length = _MAX_EARLY_STEPS * self.sizes[0, 0]
+        self.max_length = _MAX_EARLY_STEPS * self.size
         last = run.steps + max(500, job // 2) if steps is None else steps
-        length, caution = 16, 0
-        while (count := min(length, last - run.steps - 4)) >= 4:
-            records, log_ratios = self._round(run, count, _RATES[caution])
-            self._refit(records[-32:, :, :-1])
-            exits, divergences = np.mean(log_ratios == -np.inf), np.mean(diverged(log_ratios))
-            has_mixed = runs.memory(records) < 0.35
-            if exits > divergences or (length >= 128 and not has_mixed and not caution):
-                self._round(run, 4, _RATES[0])
+        count, cuts = 16, 0
+        while last - run.steps >= 8:
+            states, log_ratios = self._round(run, min(count, last - run.steps - 4), resize=not cuts)
+            self._refit(states)
+            exits, divergences = np.sum(log_ratios == -np.inf), np.sum(diverged(log_ratios))
+            records = np.array([np.c_[each.x, each.log_q] for each in states])
+            has_mixed = runs.memory(records) < 0.5
+            # If steps were cut, that explains slow chains, and divergences will tell if it matters.
+            too_slow = count >= 128 and not has_mixed and not cuts
+            if exits > divergences or too_slow or (count >= 32 and _are_apart(records)):
+                self._round(run, 4, resize=True)
                 return False
-            if divergences and caution + 1 < len(_RATES):
-                caution += 1
-            elif steps is None and has_mixed and length >= min(job // 32, 256):
+            if (log_ratios[log_ratios > -np.inf] < -_UNSTABLE).any() and cuts < _MAX_CUTS:
+                self.size, cuts = _CUT * min(self.size, self._plan()[0]), cuts + 1
+            elif steps is None and has_mixed and count >= min(job // 32, 256):
                 break
-            length *= 2
-        # Match the step size to the last metric.
-        self._round(run, min(4, last - run.steps), _RATES[caution])
+            count *= 2
+        self._round(run, min(4, last - run.steps), resize=not cuts)  # to suit the last metric
         return True
 
     def frozen(self) -> Hamiltonian:
-        """Return a typical chain's path, with its length rounded to whole steps."""
+        """Return a typical chain's path."""
+        duration, steps = self._plan()
+        size = 2 * math.tan(duration / 2)  # a matched step of this size lasts that long
+        # A path that lasts half a period of the narrow axes would only mirror them.
+        stretches = _stretches(0.15 if steps * duration < 2.3 else 0.4)
+        return Hamiltonian(self.gradient, size, steps, self.root, stretches, matched=True)
+
+    def _plan(self) -> tuple[float, int]:
+        """Return the duration and the count of the steps that make up a path."""
         length = min(self.best_length, self.max_length)
-        size = min(float(np.median(self.sizes)), length)
-        steps = min(round(length / size + 0.25), _MAX_STEPS)
-        return Hamiltonian(self.gradient, size, steps, self.root, _STRETCHES)
+        longest = min(self.size, length, _QUARTER_PERIOD)
+        steps = min(math.ceil(length / longest - 0.25), _MAX_STEPS)
+        return min(longest, length / steps), steps
 
-    def _round(self, run: Run, count: int, rate: float) -> tuple[Array, Array]:
-        """Adapt the shared step size. Return up to 64 records, and all log acceptance ratios."""
-        records, log_ratios = [], []
+    def _round(self, run: Run, count: int, *, resize: bool) -> tuple[list[_State], Array]:
+        """Take `count` steps. Return up to 64 of the states, and all log acceptance ratios."""
+        states, log_ratios = [], []
         for i in range(count):
-            path = self.frozen()
-            log_ratios.append(log_ratio := run.advance(path).log_ratio)
-            # Shorter steps cure errors in the energy. Only a shorter path stays in the support.
-            gain, inside = (1 + i / 4) ** -0.5, log_ratio > -np.inf
-            error = np.sum(_chances(log_ratio[inside]) - rate) / len(inside) / (1 - rate)
-            self.sizes[:] = path.step_size * np.exp(0.25 * gain * max(error, -2))
+            log_ratio = run.advance(replace(self.frozen(), cache=self.cache)).log_ratio
+            log_ratios.append(log_ratio)
+            gain, inside = 1 / (2 + i / 2), log_ratio > -np.inf
+            if resize:  # rejections for errors in the energy grow as the square of the step
+                excess = np.sum(1 - _chances(log_ratio[inside])) / len(inside) / _REJECTIONS
+                inverse_square = max(excess, 0.25) / self._plan()[0] ** 2
+                self.size = ((1 - gain) / self.size**2 + gain * inverse_square) ** -0.5
+            # Shorter steps do not keep a path inside the support, but a shorter path does.
             self.max_length = min(self.max_length, 2 * self.best_length)
-            self.max_length *= np.exp(gain * (inside.mean() - 1 + _MAX_EXITS))
+            self.max_length *= math.exp(gain**0.5 * (inside.mean() - 1 + _MAX_EXITS))
             if i % (1 + (count - 1) // 64) == 0:
-                records.append(run.record())
-        return np.array(records), np.array(log_ratios)
+                states.append(self._state(run))
+        return states, np.array(log_ratios)
 
-    def _refit(self, states: Array) -> None:
-        """Fit the metric to states ``(steps, chains, p)``, and the length to its widest axis."""
+    def _state(self, run: Run) -> _State:
         with np.errstate(all="ignore"):
-            gradients = np.array([self.gradient(x) for x in states])
-        self.root, widest = fit_metric(states, gradients, self.root)
-        self.best_length = _QUARTER_PERIOD * widest
+            return _State(run.x, run.log_q, self.cache(run.x))
+
+    def _refit(self, states: list[_State]) -> None:
+        """Fit the metric to the last `states`, and the length to its widest axis."""
+        x, _, gradients = map(np.array, zip(*states[-32:], strict=True))
+        self.root, widest = fit_metric(x, gradients, self.root)
+        self.best_length = max(_QUARTER_PERIOD * widest, _LEAST_LENGTH)
+
+
+def _are_apart(records: Array) -> bool:
+    """Tell whether some column has a level that no chain crossed, with many chains on each side."""
+    order, few = records.min(axis=0).argsort(axis=0), records.shape[1] // 8
+    lows, highs = (np.take_along_axis(f(records, axis=0), order, axis=0) for f in (np.min, np.max))
+    gaps = lows[1:] > np.maximum.accumulate(highs)[:-1]
+    return bool(gaps[few - 1 : -few + 1].any())
+
+
+@cache
+def _stretches(jitter: float) -> Array:
+    """Return the factors by which step sizes vary.
+
+    Most are near 1, and break up periodic orbits. One in sixteen is short, and takes chains into
+    narrow places, where divergences then show.
+    """
+    return np.concatenate([np.linspace(1 - jitter, 1 + jitter, 60), np.geomspace(0.1, 0.5, 4)])
 
 
 def _chances(log_ratio: Array) -> Array:

@@ -43,6 +43,7 @@ def spread(
         settle(run, tuner, min(limit, 3 * run.steps + 20))
         # Those that found nothing of weight come back.
         back = ~holds_mass(run.log_q, tuner.sizes, len(centre))[rows]
+        run.x, run.log_q = run.x.copy(), run.log_q.copy()
         run.x[rows[back]], run.log_q[rows[back]] = home_x[back], home_log_q[back]
         tuner.sizes[rows[back]] = home_sizes[back]
         run.density = strict
