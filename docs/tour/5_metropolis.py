@@ -124,9 +124,10 @@ assert together.draws.mean() > 7
 # %%
 # Following the gradient
 # ----------------------
-# In :math:`p` dimensions a random walk must take steps of about :math:`1 / \sqrt p`, and needs about
-# :math:`p` of them to get anywhere. *Hamiltonian Monte Carlo* gives :math:`x` a random momentum
-# :math:`r`, and lets it coast over the landscape :math:`-\log q`. Exact motion would keep the energy
+# In :math:`p` dimensions a random walk must take steps of about :math:`1 / \sqrt p`, and needs
+# about :math:`p` of them to get anywhere. *Hamiltonian Monte Carlo* gives :math:`x` a random
+# momentum :math:`r`, and lets it coast over the landscape :math:`-\log q`. Exact motion would keep
+# the energy
 #
 # .. math:: H(x, r) = -\log q(x) + |r|^2 / 2.
 #
