@@ -34,7 +34,7 @@ FLATTER_SHARE, FLATTENING = 0.25, 12
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """A mixture of Gaussians, blended with up to three other densities.
+    """A mixture of Gaussians, blended with other densities.
 
     Student t copies of the Gaussians cover the tails. `wide` covers everywhere that the product
     could conceivably be. `separable` takes `separable_share` of the Gaussians' points.
@@ -56,7 +56,10 @@ class Proposal:
             (DEFENSIVE_SHARE * 3 / 4, replace(self.gaussians, weights=np.full(m, 1 / m), df=2)),
             (DEFENSIVE_SHARE / 4, replace(self.wide, df=2)),
         ]
-        return parts + ([(fitted * self.separable_share, self.separable)] if self.separable else [])
+        if self.separable:
+            share = fitted * self.separable_share
+            parts += [(0.75 * share, self.separable), (0.25 * share, self.separable.blurred())]
+        return parts
 
     def from_uniform(self, uniform: Array) -> Array:
         """Map uniform points ``(n, p + 2)`` to points ``(n, p)``. The first column picks a part."""
@@ -100,6 +103,7 @@ def refit(
     tempered, power = _tempered(log_weights, n / TEMPERED_TO)
     gaussians, weights, climbing = _by_component(gaussians, y, log_weights, tempered, arrived)
     arrived = arrived or (power >= ARRIVED and not climbing)
+    typical = y[systematic_resample(weights, min(int(3 * kish_size(weights)), 1000 * (p + 4)))]
     if enrich:  # blend in a flatter density, which reaches further along ridges and into tails
         log_proposal = proposal.log_density(y)
         log_flatter = (log_weights + log_proposal) * p / (p + FLATTENING)
@@ -119,7 +123,7 @@ def refit(
     for _ in range(8 if enrich else 1):
         gaussians = gaussians.em_step(points, worth * weights, p + 2, anchor)[0]
     gaussians = _reweighted(gaussians, gaussians.weights * (gaussians.weights > 1e-5))
-    if not enrich or worth < POINTS_PER_PARAMETER * p:
+    if not enrich or len(typical) < 3 * POINTS_PER_PARAMETER * p:
         return replace(proposal, gaussians=gaussians, arrived=arrived)
     # 4. Fit the separable part. Its share follows how well the last one predicted these points.
     share = 0.5
@@ -127,7 +131,7 @@ def refit(
         odds = proposal.separable.log_density(points) - proposal.gaussians.log_density(points)
         for _ in range(10):
             share = np.clip(weights @ special.expit(odds + special.logit(share)), 1 / 8, 7 / 8)
-    separable = fit_separable(points, weights, proposal.separable)
+    separable = fit_separable(points, weights, typical)
     return Proposal(gaussians, proposal.wide, separable, float(share), arrived)
 
 

@@ -6,14 +6,14 @@ They are the grids of VEGAS (Lepage, 1978, "A new algorithm for adaptive multidi
 integration", Journal of Computational Physics 27), on axes found by independent component analysis.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
 from pmc_ref._core.checks import Array
-from pmc_ref._stats.mixtures import from_shares
 from pmc_ref._stats.weights import kish_size
+from pmc_ref.fusion._directions import find_directions
 
 #: Each axis spreads this share evenly over its cells, so that none is ever left unvisited.
 EVEN_SHARE = 0.04
@@ -30,6 +30,12 @@ class Separable:
     centre: Array
     axes: Array
     masses: Array
+
+    def blurred(self) -> "Separable":
+        """Return a copy that still covers a long tail if the axes are a little off."""
+        p, count = self.masses.shape
+        even = min(0.5, 3 / p)  # about three coordinates of a point ignore their histograms
+        return replace(self, masses=(1 - even) * self.masses + even / count)
 
     def from_uniform(self, uniform: Array) -> Array:
         """Map uniform points ``(n, p)`` to points of this density."""
@@ -48,40 +54,22 @@ class Separable:
         return np.asarray((np.log(heights) + log_t).sum(axis=1) + np.linalg.slogdet(self.axes)[1])
 
 
-def fit_separable(y: Array, weights: Array, previous: Separable | None) -> Separable:
-    """Fit the axes and the histograms to points whose `weights` add up to one."""
-    frame = from_shares(y, weights[None])
-    centre, root, whitener = frame.means[0], frame.roots[0], frame.whiteners[0]
-    start = np.diag(np.diag(frame.covs[0]) ** -0.5) if previous is None else previous.axes
-    axes = whitener.T @ _independent_axes((y - centre) @ whitener.T, weights, root.T @ start)
+def fit_separable(y: Array, weights: Array, typical: Array) -> Separable:
+    """Fit histograms to points whose `weights` add up to one, on axes found from `typical` ones."""
+    centre, columns = typical.mean(axis=0), np.diag(1 / typical.std(axis=0))
+    turned = find_directions(typical).T if len(centre) > 1 else columns
+    plain, other = (_histograms(y, weights, centre, axes) for axes in (columns, turned))
+    # Axes that are slightly off miss a long tail, so turned ones must pay for their parameters.
+    gain = weights @ (other.log_density(y) - plain.log_density(y))
+    return other if gain * kish_size(weights) > 2 * turned.size else plain
+
+
+def _histograms(y: Array, weights: Array, centre: Array, axes: Array) -> Separable:
     count = int(np.clip(2 * np.sqrt(kish_size(weights)), 16, 128))
     cells = _cell((y - centre) @ axes, count)
     masses = np.array([np.bincount(column, weights, count) for column in cells.T])
     masses = ndimage.convolve1d(masses, [0.25, 0.5, 0.25], mode="reflect")
     return Separable(centre, axes, (1 - EVEN_SHARE) * masses + EVEN_SHARE / count)
-
-
-def _independent_axes(z: Array, weights: Array, axes: Array, steps: int = 20) -> Array:
-    """Turn `axes` until whitened points look as little Gaussian along each as they can.
-
-    This is FastICA (Hyvärinen, 1999, IEEE Transactions on Neural Networks 10), maximising the
-    squared means of an odd and an even function, which respond to skew and to tail weight.
-    """
-    axes = _nearest_rotation(axes)
-    for _ in range(steps):
-        u = z @ axes
-        bell = np.exp(-(u**2) / 2)
-        odd, even = u * bell, (1 - u**2) * bell  # the latter is the former's slope
-        skew, tails = 7.4 * (weights @ odd), 33.7 * (weights @ bell - np.sqrt(0.5))
-        slopes = skew * even - tails * odd
-        curvatures = skew * (weights @ (odd * (u**2 - 3))) - tails * (weights @ even)
-        axes = _nearest_rotation((z.T * weights) @ slopes - curvatures * axes)
-    return axes
-
-
-def _nearest_rotation(matrix: Array) -> Array:
-    left, _, right = np.linalg.svd(matrix)
-    return np.asarray(left @ right)
 
 
 def _cell(t: Array, count: int) -> Array:
