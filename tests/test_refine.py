@@ -93,6 +93,21 @@ def test_modes_that_each_shard_missed_are_found(p, rng):
     assert not covers(shares, weights)
 
 
+def test_a_near_mode_that_every_shard_missed_is_found(rng):
+    law = targets.gaussian_mixture([0.5, 0.5], [[0], [7]], [[[1]], [[1]]])
+    product = fusion.refine(rng.normal(size=(500, 2, 1)), [law, law], rng=rng)
+    assert covers(product.estimate(), 3.5)
+
+
+def test_rotated_log_normal_tails_are_covered(rng):
+    law, rotation = stats.lognorm(1), stats.ortho_group.rvs(4, random_state=rng)
+    draws = [law.rvs((1000, 4), random_state=rng) @ rotation for _ in range(2)]
+    product = fusion.refine(draws, [lambda x: in_every_column(law, x @ rotation.T)] * 2, rng=rng)
+    result = product.estimate(lambda x: (x @ rotation.T) ** 2)
+    assert covers(result, stats.lognorm(0.5**0.5, scale=np.exp(-0.5)).moment(2))
+    assert (result.stderr < 0.05).all()
+
+
 def test_chains_that_have_not_mixed_still_show_where_to_look(rng):
     law = targets.gaussian_mixture([0.7, 0.3], [[-30, 0], [30, 0]], [np.eye(2)] * 2)
     chains = rng.normal(size=(4, 300, 2)) + np.array([[[-30, 0]]] * 3 + [[[30, 0]]])

@@ -53,6 +53,7 @@ def multiply(
         uncertainty = FitUncertainty(integrand.factors, integrand.share, box, points)
         overlap = require_overlap(clouds, points.mean(points.x))
         _require_draws_nearby(uncertainty.unseen @ points.weights)
+        integrand.require_ceiling_idle(points)
         _require_worth(uncertainty)
     except (OverlapError, NoMassError) as error:
         if integrand.prior is None:
@@ -122,15 +123,29 @@ class Integrand:
         total = sum(fit.log_density(x[:, order], self.share) for fit, order, _ in self.factors)
         if not (self.known or self.prior):
             return np.asarray(total)
-        # Past all the draws a fit is only a guess, which dividing by a prior must not blow up.
-        low, high = (
-            np.min([c.low for c in self.clouds], 0),
-            np.max([c.high for c in self.clouds], 0),
-        )
-        exact, past = self._exact_terms(x), ((x < low) | (x > high)).any(axis=1)
+        exact = self._exact_terms(x)
+        return np.asarray(total + np.minimum(exact, self._ceiling(x)))
+
+    def _ceiling(self, x: Array) -> Array:
+        """Past all the draws a fit is only a guess, which dividing by a prior must not blow up.
+        So the exact terms may not rise there above their value where the draws end."""
+        low = np.min([cloud.low for cloud in self.clouds], axis=0)
+        high = np.max([cloud.high for cloud in self.clouds], axis=0)
+        ceiling, past = np.full(len(x), np.inf), ((x < low) | (x > high)).any(axis=1)
         if past.any():
-            exact[past] = np.minimum(exact[past], self._exact_terms(x[past].clip(low, high)))
-        return np.asarray(total + exact)
+            ceiling[past] = self._exact_terms(x[past].clip(low, high))
+        return ceiling
+
+    def require_ceiling_idle(self, points: WeightedPoints) -> None:
+        """Refuse a product that only the ceiling keeps from spreading past the draws."""
+        if not (self.known or self.prior):
+            return
+        share = points.weights @ (self._exact_terms(points.x) > self._ceiling(points.x))
+        if share > 0.002:
+            raise OverlapError(
+                f"{share:.1%} of the product lies past all the draws, and it may be improper",
+                remedies=OVERLAP_REMEDIES,
+            )
 
     def _exact_terms(self, x: Array) -> Array:
         total = sum((log_density(x) for log_density in self.known), np.zeros(len(x)))

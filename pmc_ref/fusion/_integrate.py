@@ -67,8 +67,8 @@ def integrate(
         # 4. Make the next round a full one if adapting has no more to give.
         is_rich = proposal.separable is not None
         patient = efficiency < EFFICIENT / 2 and number < 0.4 * rounds
-        stalled = efficiency < LEAST_GAIN * best and not patient
-        done = stalled if is_rich else efficiency >= EFFICIENT
+        stalled = is_rich and efficiency < LEAST_GAIN * best and not patient
+        done = stalled or (efficiency >= EFFICIENT and (points.are_even or not is_rich))
         best = max(best, efficiency)
 
         # 5. Move the proposal: straight to a Gaussian if the density looks like one, or else by EM.

@@ -31,7 +31,8 @@ def newton_step(proposal: Proposal, y: Array, log_weights: Array) -> Mixture | N
     # The log of the density over the old Gaussian is fitted as slope · z + z' curvature z / 2.
     ratios = log_weights[near] + proposal.log_density(y[near]) - old.log_density(y[near])
     ratios -= ratios.mean()
-    if not np.abs(ratios).max() < 1e100:
+    # If the fit is good already, the poor weights come from elsewhere, such as another mode.
+    if not (np.abs(ratios).max() < 1e100 and ratios.var() > 0.5):
         return None
     slope, curvature, residual = _fit_quadratic(z, ratios)
     precisions, axes = np.linalg.eigh(np.eye(p) - curvature)

@@ -60,6 +60,11 @@ class WeightedPoints:
         """How many equally weighted points these are worth."""
         return kish_size(self.weights) if len(self.x) else 0.0
 
+    @property
+    def are_even(self) -> bool:
+        """Whether no weight is twice a typical one, so that the proposal is nowhere thin."""
+        return bool(self.weights.max() * self.effective < 2)
+
     def why_unsound(self, *, strict: bool = False) -> str | None:
         """Say so if the weights rest on too few points for an error bar.
 
