@@ -59,8 +59,8 @@ def run(options: Namespace) -> int:
         fused = fusion.fuse(shards, rng=rng)
         exact = fusion.refine(fused, log_densities, rng=rng)
         report(SHARDS + 2)
-    means = {"combined": fused, "refined": exact, "full_data": whole}
-    estimates = {key: source.estimate() for key, source in means.items()}
+    estimates = {"combined": fused.estimate(), "refined": exact.estimate()}
+    estimates["full_data"] = whole.estimate()
     sd = whole.draws.std(axis=(0, 1))
 
     if options.json:

@@ -76,7 +76,7 @@ def integrate(
             proposal, settled = Proposal(gaussian, proposal.wide), False
             continue
         if (zeros == 0).sum() < 50:  # it is zero nearly everywhere: go where fewest terms are zero
-            log_weights = -100.0 * zeros
+            log_weights = -100 * zeros.astype(float)
         is_close = proposal.arrived or (efficiency > 0.1 and len(proposal.gaussians.weights) == 1)
         enrich = (is_rich or not (done and sound)) and (is_close or number > EASY_ROUNDS)
         proposal = refit(proposal, y, log_weights, enrich, rng)

@@ -178,7 +178,8 @@ class Product:
             x, log_weights = (np.concatenate(part) for part in zip(*batches, strict=True))
             weights = special.softmax(log_weights)
         order = rng.permutation(len(x))
-        return x[rng.permutation(order[systematic_resample(weights[order], size, rng.random())])]
+        rows = order[systematic_resample(weights[order], size, rng.random())]
+        return np.asarray(x[rng.permutation(rows)])
 
     def _evaluate(self, h: PointFunction | None) -> NDArray[Any]:
         """Return h at the points. It may be undefined in a fit's far tail, past all the draws."""

@@ -145,7 +145,7 @@ def _by_component(
     """
     (n, p), m = y.shape, len(gaussians.weights)
     owners = _owners(gaussians, y)
-    masses = np.bincount(owners, tempered, m)
+    masses = np.bincount(owners, tempered, m).astype(float)
     is_heavy = masses >= min(HEAVY, masses.max())
     heavy, reach = _reweighted(gaussians, masses * is_heavy), special.chdtri(p, 1e-6)
     weights, shares, any_climbing = np.zeros(n), np.zeros(m), False
@@ -154,9 +154,7 @@ def _by_component(
         if len(own) < 10 and mass < LEAST_SHARE:
             continue
         wanted = max(len(own) / TEMPERED_TO, min(len(own) / 3, 20 + 5 * p))
-        if (
-            mass < LEAST_SHARE
-        ):  # keep to the side of the best point, so as not to hang between modes
+        if mass < LEAST_SHARE:  # keep to the best point's side, or it may hang between modes
             z = gaussians.whiteners[j] @ (y[own] - y[own[log_weights[own].argmax()]]).T
             own = own[np.argsort((z**2).sum(axis=0))[: 2 * len(own) // 3]]
         local, power = _tempered(log_weights[own], wanted)
@@ -204,7 +202,7 @@ def _reweighted(mixture: Mixture, shares: Array) -> Mixture:
     return Mixture(shares[keep] / shares.sum(), mixture.means[keep], mixture.covs[keep])
 
 
-def _pick(shares: Array, u: Array) -> tuple[Array, Array]:
+def _pick(shares: Array, u: Array) -> tuple[NDArray[np.intp], Array]:
     """Turn uniform numbers into labels with these shares, and into fresh uniform numbers."""
     ends = np.cumsum(shares)
     labels = ends[:-1].searchsorted(u)

@@ -9,6 +9,7 @@ integration", Journal of Computational Physics 27), on axes found by independent
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 
 from pmc_ref._core.checks import Array
@@ -72,5 +73,5 @@ def _histograms(y: Array, weights: Array, centre: Array, axes: Array) -> Separab
     return Separable(centre, axes, (1 - EVEN_SHARE) * masses + EVEN_SHARE / count)
 
 
-def _cell(t: Array, count: int) -> Array:
+def _cell(t: Array, count: int) -> NDArray[np.intp]:
     return np.asarray(np.minimum((1 + t / np.sqrt(2 + t**2)) * count / 2, count - 1).astype(int))

@@ -163,7 +163,7 @@ class _Sampling:
     def __call__(self, name: str, rng: np.random.Generator, shard: _Shard) -> Summary | Sketch:
         from pmc_ref import metropolis
 
-        options = self.options | ({"gradient": shard.gradient} if shard.gradient else {})
+        options: dict[str, Any] = {**self.options, "gradient": shard.gradient}
         chains = metropolis.sample(shard.log_density, self.initial, self.size, rng=rng, **options)
         if chains.trapped_at is not None:  # they may not even show where to look
             chains.estimate()  # raises, with the cause

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -103,7 +104,7 @@ def sketch_draws(draws: Draws, name: str) -> Sketch:
     return Sketch(draws.names, mean, cov, outline, _unbounded(len(mean)))
 
 
-def _as_list(start: DrawsLike) -> list[Summary | Draws]:
+def _as_list(start: Any) -> list[Summary | Draws]:
     if isinstance(start, Summary):
         return [start]
     if isinstance(start, Mapping) or np.ndim(start) != 3:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg, special
 
 from pmc_ref._core.checks import Array
@@ -38,6 +39,8 @@ IN_WORDS: dict[Usage, str] = {
 MOST_SCATTER = 0.3
 #: The polynomial has at most this many terms, and needs this many distinct draws for each.
 MOST_TERMS, DRAWS_PER_TERM = 1400, 2.5
+#: Coordinates are compared by polynomials of this many terms.
+TRIAL_TERMS = 300
 #: Residuals of variance v are a Kullback-Leibler divergence of v / 2. They count for a little more
 #: in the error bar, as their variance is measured without the outermost draws.
 RESIDUAL_WEIGHT = 0.7
@@ -72,8 +75,8 @@ def fit_stored(
     rounding = grid_step(values) ** 2 / 12 if np.ptp(values) else 0.0
     # 1. Take out the Jacobians of the constraints. Draws rounded onto an edge have no usable value.
     low, high = _support(bounds, from_draws.warp)
-    usable = ((x > low) & (x < high)).all(axis=1)
-    usable[1:] &= (x[1:] != x[:-1]).any(axis=1)  # a repeated draw says nothing new
+    is_new = np.append(True, (x[1:] != x[:-1]).any(axis=1))  # a repeated draw adds nothing
+    usable = is_new & ((x > low) & (x < high)).all(axis=1)
     labels = (np.arange(len(x)) // run % BLOCKS)[usable]
     data = _Values(x[usable], values[usable], labels)
     if draws.jacobian:
@@ -96,7 +99,9 @@ def fit_stored(
         if len(base.weights) * fewest * DRAWS_PER_TERM <= len(data.x)
     ]
     if len(frames) > 1:
-        frames.sort(key=lambda frame: _least_squares(data, *frame, 300).variance)
+        frames.sort(
+            key=lambda frame: _least_squares(data, frame[0], frame[1], TRIAL_TERMS).variance
+        )
 
     # 3. Fit the richest polynomial that the draws can pay for.
     warp, base = frames[0]
@@ -124,7 +129,7 @@ class _Values(NamedTuple):
 
     x: Array
     values: Array
-    labels: Array
+    labels: NDArray[np.intp]
 
 
 class _Regression(NamedTuple):
