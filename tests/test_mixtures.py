@@ -12,7 +12,7 @@ COVS = np.array([[[1, 0.5], [0.5, 1]], [[2, -1], [-1, 1]]])
 
 
 @pytest.mark.parametrize("df", [3, np.inf])
-def test_the_density_and_both_kinds_of_draws_match_scipy(df, rng):
+def test_the_density_and_the_draws_match_scipy(df, rng):
     mixture = Mixture(WEIGHTS, MEANS, COVS, df)
     x = mixture.sample(4000, rng=rng)
     parts = [stats.multivariate_t(m, c, df=df).logpdf(x) for m, c in zip(MEANS, COVS, strict=True)]
@@ -21,9 +21,8 @@ def test_the_density_and_both_kinds_of_draws_match_scipy(df, rng):
     def cdf(v, means=MEANS[:, 0]):
         return stats.t.cdf(v[:, None], df, means, np.sqrt(COVS[:, 0, 0])) @ WEIGHTS
 
-    for points in x, mixture.sobol(4000, rng)[0]:
-        assert stats.kstest(points[:, 0], cdf).pvalue > FALSE_ALARM
-        assert stats.kstest(points[:, 0] + 0.5, cdf).pvalue < FALSE_ALARM
+    assert stats.kstest(x[:, 0], cdf).pvalue > FALSE_ALARM
+    assert stats.kstest(x[:, 0] + 0.5, cdf).pvalue < FALSE_ALARM
 
 
 @pytest.mark.parametrize("df", [5, np.inf])

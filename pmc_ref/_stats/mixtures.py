@@ -1,11 +1,10 @@
 """Mixtures of Gaussians or of Student t distributions, and the EM step that fits them."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
 from pmc_ref._core.checks import Array
@@ -92,23 +91,6 @@ class Mixture:
         for k, (mean, root) in enumerate(zip(self.means, self.roots, strict=True)):
             z[labels == k] = mean + z[labels == k] @ root.T
         return z
-
-    def sobol(self, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Return about `size` evenly spread points, and the log density that they follow.
-
-        Each component gets a run of a Sobol sequence under a random digital shift, so that
-        averages are unbiased and far less noisy than those over independent draws.
-        """
-        p, heavy = self.means.shape[1], self.df < math.inf
-        counts = np.ceil(size * self.weights).astype(int)
-        bits = _sobol(p + heavy, int(counts.sum() - 1).bit_length())[: counts.sum()]
-        uniform = ((bits ^ rng.integers(2**30, size=p + heavy)) + 0.5) / 2**30
-        z = special.ndtri(uniform[:, :p])
-        if heavy:
-            z *= np.sqrt(self.df / 2 / special.gammaincinv(self.df / 2, uniform[:, p:]))
-        runs = zip(np.split(z, np.cumsum(counts)[:-1]), self.means, self.roots, strict=True)
-        x = np.concatenate([mean + run @ root.T for run, mean, root in runs])
-        return x, replace(self, weights=counts / len(x)).log_density(x)
 
     def em_step(
         self,
@@ -264,10 +246,3 @@ def _splits(mixture: Mixture, x: Array, counts: Array, room: int) -> list[Mixtur
             )
         )
     return splits
-
-
-@lru_cache(maxsize=8)
-def _sobol(p: int, log_size: int) -> NDArray[np.int64]:
-    from scipy.stats import qmc
-
-    return np.asarray(qmc.Sobol(p, scramble=False).random_base2(log_size) * 2**30, dtype=np.int64)

@@ -7,7 +7,7 @@ likelihood are totals over the effective draws.
 # Choosing a model ---------------------------------------------------------------------------------
 
 #: A richer model must gain this much log likelihood, beyond Akaike's price for its parameters.
-#: Gaussian draws then get another model about once in a thousand columns.
+#: Gaussian draws then get another model about once in 500 columns.
 EVIDENCE = 8.0
 #: The price of a direction that was searched for, for each of its coordinates. It is above Akaike's
 #: 1 because the search picks the best of many local optima.
@@ -42,6 +42,8 @@ HIDDEN_BIAS = 0.3
 #: Of that variance, at most this multiple of the sampling variance counts. More comes only from
 #: the many terms across directions, which together have been tested and found small.
 MOST_HIDDEN = 3.0
+#: The richer fit's polynomial may rise this far above the chosen one's greatest value at a draw.
+RICHER_ROOM = 2.0
 #: A direction's variance, over the one that maximum likelihood would reach with the density known.
 DIRECTION_VARIANCE = 2.0
 #: The richer fits answer for up to this share of h's deviations lying where a factor has no draws.
@@ -53,3 +55,6 @@ UNSEEN_SHARE = 2 / 3
 FEWEST_DRAWS = 4.0
 #: So is one that has more than this share of its mass where some factor has no draws.
 MOST_UNSEEN = 0.5
+#: So is one to which a known factor, or dividing out a prior, would add this much mass past the
+#: range of the draws.
+MOST_HELD_BACK = 0.05

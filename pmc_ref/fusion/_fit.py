@@ -88,12 +88,16 @@ def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
 
     # 1. Give the columns, or else the least Gaussian directions, densities of their own.
     frames = [np.eye(p), find_directions(few)] if p > 1 else [np.eye(1)]
-    best = max((_fit_directions(edges, frame, blocks) for frame in frames), key=lambda c: c.score)
+    candidates = [_fit_directions(edges, frame, blocks) for frame in frames]
+
     # 2. Heavy tails that all directions share are better fitted along the radius.
     if student := _shared_tails(edges, few, searched):
         warp = replace(edges, student=student)
-        score = _gaussian_score(warp, blocks)
-        best = max(best, _Candidate(warp, {}, score - 1 / blocks.effective), key=lambda c: c.score)
+        candidates.append(
+            _Candidate(warp, {}, _gaussian_score(warp, blocks) - 1 / blocks.effective)
+        )
+    best = max(candidates, key=lambda candidate: candidate.score)
+
     # 3. Fit what is left with a Gaussian times the exponential of a polynomial.
     fit, score = _fit_polynomial(best, blocks, rng)
     if fit.model.is_dependent and fit.warp.active:
@@ -104,13 +108,18 @@ def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
         other, other_score = _fit_polynomial(plain, blocks, rng)
         if other_score > score or max(gains) < MILD_DIVERGENCE:
             fit, score = other, max(score, other_score)
-    # 4. Where directions are not enough, or on a line or a plane, a mixture may fit better.
-    # With more columns, it follows smooth shapes worse than its likelihood suggests.
-    is_poor = fit.remainder > MILD_DIVERGENCE / 10
-    if is_poor or (p <= 2 and (fit.warp.splines or fit.model.is_dependent)):
+
+    # 4. Use a mixture if it predicts the draws better. Past two columns it follows smooth shapes
+    # worse than its likelihood suggests, so it must win clearly, and against a poor polynomial.
+    if p <= 2:
+        worth_trying = bool(fit.warp.splines) or fit.model.is_dependent
+        margin = (p - 1) * EVIDENCE / searched
+    else:
+        worth_trying = fit.remainder > MILD_DIVERGENCE / 10
+        margin = EVIDENCE / searched + MILD_DIVERGENCE
+    if worth_trying:
         z, log_jacobian = edges(few)
         mixture, likelihood = fit_mixture(z, searched)
-        margin = (p > 1) * EVIDENCE / searched + (p > 2) * MILD_DIVERGENCE
         if len(mixture.weights) > 1 and likelihood + log_jacobian.mean() > score + margin:
             warped = replace(blocks, z=edges(x)[0])
             model, richer = fit_tilt(mixture, warped)
@@ -180,8 +189,9 @@ def _fit_polynomial(
     model, richer = fit_tilt(base, warped, radial=bool(warp.student))
     if model.is_dependent:
         quadratic = model.basis.levels[0][0]
-        normalizer = special.logsumexp(model.tilt(base.sobol(8192, rng)[0]).clip(max=model.cap))
-        gain = model.tilt(warped.z).mean() - normalizer + np.log(8192)
+        # Normalise the tilt by importance sampling from the Gaussian.
+        tilts = model.tilt(base.sample(20_000, rng=rng)).clip(max=model.cap)
+        gain = model.tilt(warped.z).mean() - special.logsumexp(tilts, b=1 / len(tilts))
         score += max(gain - (len(model.coefficients) - quadratic) / blocks.effective, 0)
         if warp.active or not is_quartic(base, warped):
             # A polynomial that has much to correct leaves as much uncorrected.
@@ -211,7 +221,7 @@ def _floor(model: Tilted, z: Array) -> float:
     return float(np.quantile(model.log_density(z[:: 1 + len(z) // 50_000]), 2e-4))
 
 
-def _modes(warp: Warp, x: Array, most: int = 16) -> NDArray[np.bool_]:
+def _modes(warp: Warp, x: Array, most: int = 16) -> Array:
     """Group the points `x` by the valleys of the splines that lie between them, ``(m, n)``."""
     u, cells = warp.along(x), np.zeros(len(x))
     for j, spline in warp.splines.items():
@@ -219,10 +229,10 @@ def _modes(warp: Warp, x: Array, most: int = 16) -> NDArray[np.bool_]:
     if warp.active:  # the far tails are a group too, so that they do not widen the others
         cells[np.abs(warp(x)[0]).max(axis=1) > 3] = -1
     labels, counts = np.unique(cells, return_counts=True)
-    return np.asarray(cells == labels[np.argsort(-counts)[:most], None])
+    return np.asarray(cells == labels[np.argsort(-counts)[:most], None], float)
 
 
-def _outline(x: Array, shares: NDArray[np.bool_] | Array) -> Mixture:
+def _outline(x: Array, shares: Array) -> Mixture:
     """Return a mixture with one component for each group of points. A small one is widened."""
     groups, sizes = from_shares(x, shares), shares.sum(axis=1)[:, None, None]
     typical = groups.covs[groups.weights.argmax()] + np.diag(1e-12 * x.var(axis=0))

@@ -19,7 +19,7 @@ from pmc_ref._stats.overlap import (
 )
 from pmc_ref.errors import OverlapError, PMCError, Remedy
 from pmc_ref.fusion._blocks import common_blocks
-from pmc_ref.fusion._constants import FEWEST_DRAWS, HALFWAY_FACTORS, MOST_UNSEEN
+from pmc_ref.fusion._constants import FEWEST_DRAWS, HALFWAY_FACTORS, MOST_HELD_BACK, MOST_UNSEEN
 from pmc_ref.fusion._integrate import LogDensity, NoMassError, integrate
 from pmc_ref.fusion._points import WeightedPoints
 from pmc_ref.fusion._pooling import pool_skew
@@ -53,7 +53,8 @@ def multiply(
         uncertainty = FitUncertainty(integrand.factors, integrand.share, box, points)
         overlap = require_overlap(clouds, points.mean(points.x))
         _require_draws_nearby(uncertainty.unseen @ points.weights)
-        integrand.require_ceiling_idle(points)
+        if known or integrand.prior:
+            _require_proper(integrand, points)
         _require_worth(uncertainty)
     except (OverlapError, NoMassError) as error:
         if integrand.prior is None:
@@ -121,31 +122,22 @@ class Integrand:
     def __call__(self, x: Array) -> Array:
         """Return the log density at points strictly between `low` and `high`."""
         total = sum(fit.log_density(x[:, order], self.share) for fit, order, _ in self.factors)
-        if not (self.known or self.prior):
-            return np.asarray(total)
-        exact = self._exact_terms(x)
-        return np.asarray(total + np.minimum(exact, self._ceiling(x)))
+        if self.known or self.prior:
+            total += self._exact_terms(x) - self.held_back(x)
+        return np.asarray(total)
 
-    def _ceiling(self, x: Array) -> Array:
-        """Past all the draws a fit is only a guess, which dividing by a prior must not blow up.
-        So the exact terms may not rise there above their value where the draws end."""
+    def held_back(self, x: Array) -> Array:
+        """Return how far the exact terms rise past the range of all the draws. The fits are only
+        a guess there, which a known factor or a division by the prior must not blow up."""
         low = np.min([cloud.low for cloud in self.clouds], axis=0)
         high = np.max([cloud.high for cloud in self.clouds], axis=0)
-        ceiling, past = np.full(len(x), np.inf), ((x < low) | (x > high)).any(axis=1)
+        rise, past = np.zeros(len(x)), ((x < low) | (x > high)).any(axis=1)
         if past.any():
-            ceiling[past] = self._exact_terms(x[past].clip(low, high))
-        return ceiling
-
-    def require_ceiling_idle(self, points: WeightedPoints) -> None:
-        """Refuse a product that only the ceiling keeps from spreading past the draws."""
-        if not (self.known or self.prior):
-            return
-        share = points.weights @ (self._exact_terms(points.x) > self._ceiling(points.x))
-        if share > 0.002:
-            raise OverlapError(
-                f"{share:.1%} of the product lies past all the draws, and it may be improper",
-                remedies=OVERLAP_REMEDIES,
+            there, at_edge = self._exact_terms(x[past]), self._exact_terms(x[past].clip(low, high))
+            rise[past] = np.subtract(
+                there, at_edge, where=there > at_edge, out=np.zeros(len(there))
             )
+        return rise
 
     def _exact_terms(self, x: Array) -> Array:
         total = sum((log_density(x) for log_density in self.known), np.zeros(len(x)))
@@ -194,6 +186,15 @@ def _require_worth(uncertainty: FitUncertainty) -> None:
         raise OverlapError(
             f"the factors' draws say too little about their product: the answer would be worth "
             f"{worth:.2g} independent draws of it",
+            remedies=OVERLAP_REMEDIES,
+        )
+
+
+def _require_proper(integrand: Integrand, points: WeightedPoints) -> None:
+    """Refuse a product that falls off past the draws only because it was held back."""
+    if points.weights @ np.expm1(integrand.held_back(points.x).clip(max=50)) > MOST_HELD_BACK:
+        raise OverlapError(
+            "the product lies partly past all the draws, and may be improper",
             remedies=OVERLAP_REMEDIES,
         )
 

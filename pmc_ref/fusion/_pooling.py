@@ -33,7 +33,7 @@ def pool_skew(
     if p < 3 or len(members) < 3:
         return result
     # A frame takes the first member's standard coordinates to those of another member.
-    frames = {k: (m.axes @ m.base.whiteners[0])[:, orders[k]] for k in members for m in [richer[k]]}
+    frames = {k: (richer[k].axes @ richer[k].base.whiteners[0])[:, orders[k]] for k in members}
     first = members[0]
     common = richer[first].base.roots[0][orders[first]]
     frames = {k: frame @ common for k, frame in frames.items()}
@@ -53,15 +53,19 @@ def pool_skew(
     return result if evidence > POOLING_EVIDENCE else list(models)
 
 
-def _can_pool(model: Tilted, rich: Tilted) -> bool:
+def _can_pool(model: Tilted, richer: Tilted) -> bool:
     """Tell whether a model is a Gaussian with at most a weak cubic tilt."""
     p = len(model.axes)
-    alike = (model.joint, model.degree) == (rich.joint, rich.degree) and model.joint > 2
-    if len(model.base.weights) > 1 or len(rich.base.weights) > 1 or not alike:
+    alike = (model.joint, model.degree) == (richer.joint, richer.degree) and model.joint > 2
+    if len(model.base.weights) > 1 or len(richer.base.weights) > 1 or not alike:
         return False
-    if not len(model.coefficients) <= model.basis.rows[(p - 1,) * 3] + 1 <= len(rich.coefficients):
+    if (
+        not len(model.coefficients)
+        <= model.basis.rows[(p - 1,) * 3] + 1
+        <= len(richer.coefficients)
+    ):
         return False
-    tensor = _tensor(rich)
+    tensor = _tensor(richer)
     return bool(0 < (tensor[0] ** 2).sum() < 10 * (tensor[1:] ** 2).sum())
 
 

@@ -13,10 +13,8 @@ from pmc_ref._core.checks import Array
 from pmc_ref._stats.mixtures import Mixture
 from pmc_ref.fusion._basis import Basis, affordable_basis, basis
 from pmc_ref.fusion._blocks import BLOCKS, Blocks, rounded
-from pmc_ref.fusion._constants import LEVEL_ALPHA
+from pmc_ref.fusion._constants import LEVEL_ALPHA, RICHER_ROOM
 
-#: How far the richer fit's tilt may rise above the chosen one's cap.
-RICHER_ROOM = 2
 #: Score matching takes time like p⁶, so past this many columns Fisher scoring takes over.
 MOST_MATCHED = 30
 

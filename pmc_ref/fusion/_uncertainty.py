@@ -65,10 +65,8 @@ class FitUncertainty:
             variance += _signal(part) + HIDDEN_BIAS * hidden
         # 4. If h gathers all its deviations of one sign, which are half of their absolute sum,
         # where some factor has no draws, it may be wrong by their whole size.
-        gathered, half = (
-            np.abs(self.unseen.any(axis=0) @ weighted),
-            np.abs(weighted).sum(axis=0) / 2,
-        )
+        gathered = np.abs(self.unseen.any(axis=0) @ weighted)
+        half = np.abs(weighted).sum(axis=0) / 2
         unseen = np.maximum(gathered - UNSEEN_SHARE * half, 0) / (1 - UNSEEN_SHARE)
         return variance + unseen**2, bool(unseen.any())
 
@@ -121,9 +119,10 @@ def _shifts(factor: Factor, x: Array, weighted: Array) -> tuple[Array, ...]:
 
     # A direction that is slightly off moves a kink or an edge, the more so the further out.
     others = np.zeros(weighted.shape[1])
-    for j, spline in fit.warp.splines.items() if fit.warp.turned else ():
-        turns = np.delete((z.T * spline.sharpness(u[j])) @ weighted, j, axis=0)
-        others += DIRECTION_VARIANCE * (turns**2).sum(axis=0) / factor.effective
+    if fit.warp.turned:
+        for j, spline in fit.warp.splines.items():
+            turns = np.delete((z.T * spline.sharpness(u[j])) @ weighted, j, axis=0)
+            others += DIRECTION_VARIANCE * (turns**2).sum(axis=0) / factor.effective
     # The terms past the richest reach a narrow product as errors in the linear and quadratic ones.
     others += fit.remainder / len(u) * (own[1 : model.basis.levels[0][0]] ** 2).sum(axis=0)
     return noise, flexible, richer, others
