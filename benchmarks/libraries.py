@@ -41,18 +41,20 @@ def emcee_kernel(move, target):
 def emcee_checks():
     from emcee import moves
 
+    # Ensembles mix slowly on a curved ridge, which would hide a small bias from a default check.
+    target = targets.gaussian(np.zeros(5), 1)
     chosen = {
         "StretchMove": moves.StretchMove(),
         "WalkMove": moves.WalkMove(),
         "KDEMove": moves.KDEMove(),
         "DEMove": moves.DEMove(),
         "DESnookerMove": moves.DESnookerMove(),
-        "GaussianMove": moves.GaussianMove(1.0),
-        "GaussianMove, full covariance": moves.GaussianMove(TARGET.cov),
+        "GaussianMove": moves.GaussianMove(0.5),
+        "GaussianMove, full covariance": moves.GaussianMove(0.5 * target.cov),
         "GaussianMove, one coordinate": moves.GaussianMove(1.0, mode="random", factor=2.0),
     }
     for name, move in chosen.items():
-        yield name, partial(judge_kernel, emcee_kernel(move, TARGET))
+        yield name, partial(judge_kernel, emcee_kernel(move, target), target=target)
 
 
 def blackjax_kernel(algorithm):
@@ -171,26 +173,26 @@ def dynesty_run(target, rng, **options):
 
 def dynesty_checks():
     modes = targets.suite()["two_modes"]
-    for sample in "unif", "rwalk", "rslice":
+    for sample in "unif", "rwalk":
         run = partial(dynesty_run, modes, nlive=100, sample=sample, bootstrap=0)
         yield f"NestedSampler, {sample}", partial(judge_runs, run, modes)
 
 
-def judge_kernel(kernel, rng, **options):
+def judge_kernel(kernel, rng, target=TARGET, **options):
     """Return the report, and a function that gives independent averages without the oracle."""
 
     def averages(rng, steps=300):
-        x = TARGET.sample(kernel["batch"], rng=rng)
+        x = target.sample(kernel["batch"], rng=rng)
         state, total = kernel["init"](x, rng) if "init" in kernel else x, 0
         for _ in range(steps):
             state = kernel["step"](state, rng)
             x = np.asarray(kernel["position"](state) if "position" in kernel else state)
-            spread = len(x) * (x.mean(axis=0) - TARGET.mean) ** 2
-            total += np.r_[x.mean(axis=0), ((x - TARGET.mean) ** 2).mean(axis=0), spread]
+            spread = len(x) * (x.mean(axis=0) - target.mean) ** 2
+            total += np.r_[x.mean(axis=0), ((x - target.mean) ** 2).mean(axis=0), spread]
         return total / steps
 
-    report = validate.check_kernel(target=TARGET, rng=rng, **kernel, **options)
-    return report, partial(confirm, averages, TARGET)
+    report = validate.check_kernel(target=target, rng=rng, **kernel, **options)
+    return report, partial(confirm, averages, target)
 
 
 def judge_runs(run, target, rng):

@@ -79,7 +79,7 @@ def stretch(x, rng, power):
 
 @pytest.mark.parametrize("batch", [64, None])
 def test_ensembles(batch, rng):
-    check = partial(check_kernel, target=PLANE, rng=rng, batch=batch, budget=100_000)
+    check = partial(check_kernel, target=PLANE, rng=rng, batch=batch, budget=200_000)
     check(partial(stretch, power=1)).assert_passed()
     assert check(partial(stretch, power=2)).verdict == "fail"
 

@@ -25,7 +25,9 @@ _RESEEDS = (
     "does. Draw them from its argument rng."
 )
 #: The probe runs only if it takes less than this share of the steps, and of the time.
-_SHARE_OF_STEPS, _SHARE_OF_TIME = 0.05, 0.25
+_SHARE_OF_STEPS, _SHARE_OF_TIME = 0.1, 0.25
+#: Copies of one point are stepped with so many generators.
+_GENERATORS = 8
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def probe(kernel: Kernel, starts: Starts, budget: Budget, rng: np.random.Generat
     n = kernel.batch or (max(16, 2 * p + 4) if kernel.vectorized else 8)
     x, data = starts(2 * n)
     x, others, data = x[:n], x[n:], data and data[:n]
-    seeds = rng.integers(2**63, size=3).tolist()
+    seeds = rng.integers(2**63, size=_GENERATORS).tolist()
     if kernel.has_state:
         _require_same_point(x, kernel(ChainJob(x, data, 0, seeds[0])))
 
@@ -55,7 +57,7 @@ def probe(kernel: Kernel, starts: Starts, budget: Budget, rng: np.random.Generat
 
     # Any number of rows may be an ensemble's, if the user has fixed it.
     unproven = (kernel.batch or 1) > 1
-    if 6 * n > _SHARE_OF_STEPS * budget.size:
+    if (3 + _GENERATORS) * n > _SHARE_OF_STEPS * budget.size:
         return Traits(unproven)
     first = step(x, data, seeds[0])
     if budget.time_used > _SHARE_OF_TIME:
@@ -74,7 +76,7 @@ def probe(kernel: Kernel, starts: Starts, budget: Budget, rng: np.random.Generat
         nudged[1::2] += (2e-6 * continuous if continuous.any() else 1) * (others - x)[1::2]
         if not np.array_equal(step(nudged, data, seeds[0])[::2], first[::2]):
             return Traits(True)
-    if budget.time_used > _SHARE_OF_TIME:
+    if budget.time_used > _SHARE_OF_TIME * 3 / (3 + _GENERATORS):
         return Traits(False)
     # 3. Do copies of one point part from each other, and differently for each generator?
     copies = np.zeros(n, dtype=int)
@@ -82,7 +84,7 @@ def probe(kernel: Kernel, starts: Starts, budget: Budget, rng: np.random.Generat
     if (results == results[0]).all() and len(np.unique(results[0], axis=0)) >= 3:
         return Traits(False, objection=_RESEEDS)
     if n > 1 and (results == results[:, :1]).all():
-        return Traits(False, shares_random_numbers=len(np.unique(results, axis=0)) == 3)
+        return Traits(False, shares_random_numbers=len(np.unique(results, axis=0)) == len(seeds))
     moved = [y[(y != x[0]).any(axis=1)] for y in results]
     places = [np.unique(y, axis=0) for y in moved if len(y) > 1]
     alike = continuous.all() and len(places) > 1 and all(len(y) == 1 for y in places)

@@ -12,7 +12,7 @@ from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.validate._budget import Budget
 from pmc_ref.validate._model import DataSets
 from pmc_ref.validate._probe import Starts, Traits, probe
-from pmc_ref.validate._report import Judge, Report
+from pmc_ref.validate._report import Judge, Report, Verdict
 from pmc_ref.validate._stages import Schedule, run_chains
 from pmc_ref.validate._step import ONE_POINT, Kernel
 from pmc_ref.validate._subject import Exact, Impossible, Layout, affordable
@@ -79,13 +79,14 @@ def judge_kernel(
         raise PMCError(
             f"step gives every row the same random numbers; draw them for each row, or {ONE_POINT}"
         )
-    if traits.shares_proposals and report.verdict == "fail":
+    if traits.shares_proposals:
         finding = (
             "the rows are not independent: copies of one point got the same random proposal. Each "
             "chain alone may be right, but together they are worth fewer than they seem. Draw a "
             "proposal for each row."
         )
-        return judge.report("fail", finding, report.size)
+        verdict: Verdict = "fail" if report.verdict == "fail" else "inconclusive"
+        return judge.report(verdict, finding, report.size)
     if traits.objection and report:
         return judge.report("inconclusive", traits.objection, report.size, report.evidence)
     barely_moves = report.verdict == "inconclusive" and report.resolution > 2
