@@ -18,6 +18,7 @@ from scipy import special
 from benchmarks import random_products
 from benchmarks.random_products import PROBABILITIES
 from pmc_ref import PMCError, fusion, product
+from pmc_ref._pmc import calibration
 
 KINDS = ("moments", "quantiles")
 
@@ -127,7 +128,18 @@ def main():
     parser.add_argument("--ordinary", action="store_true", help="skip the largest and smallest")
     parser.add_argument("--rows", type=Path, help="a file that keeps each problem's result")
     parser.add_argument("--worst", type=int, default=5, help="how many of the worst to list")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="change one of product's constants",
+    )
     options = parser.parse_args()
+    for name, value in (setting.split("=") for setting in options.set):
+        if not hasattr(calibration, name):
+            parser.error(f"pmc_ref/_pmc/calibration.py has no {name}")
+        setattr(calibration, name, float(value))
     kept = options.rows.read_text().splitlines() if options.rows and options.rows.exists() else []
     done = {(row["estimator"], row["held_out"], row["seed"]): row for row in map(json.loads, kept)}
     rows = []

@@ -14,16 +14,18 @@ The method is from Pietro Carlotti's ``product-monte-carlo`` package,
 https://github.com/PietroCarlotti/PMC.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pmc_ref._core.checks import Array, PointFunction, check_rng, evaluate_h
-from pmc_ref._draws import Columns
+from pmc_ref._draws import Columns, DrawsLike
 from pmc_ref._draws.factors import as_factors, as_tuples
-from pmc_ref._pmc import summary as _summary
 from pmc_ref._pmc.custom import estimate_with, regress
 from pmc_ref._pmc.estimator import Estimator
+from pmc_ref._pmc.factors import Factors
+from pmc_ref._pmc.fits import Fitter
 from pmc_ref._pmc.parts import (
     Regressor,
     TupleFunction,
@@ -38,6 +40,8 @@ from pmc_ref._pmc.parts import (
     weighted_average,
 )
 from pmc_ref._pmc.trials import apply_part
+from pmc_ref._stats.quantiles import as_probabilities, mean_and_sd
+from pmc_ref.errors import PMCError
 from pmc_ref.results import Estimate
 
 __all__ = [
@@ -58,7 +62,7 @@ __all__ = [
 
 
 def pmc(
-    samples: Any,
+    samples: DrawsLike,
     h: PointFunction | None,
     *,
     consensus: TupleFunction,
@@ -107,23 +111,24 @@ def pmc(
 
 
 def estimate(
-    samples: Any,
+    samples: DrawsLike,
     h: PointFunction | None = None,
     *,
     rng: np.random.Generator,
     columns: Columns = None,
-    consensus: TupleFunction = precision_weighted,
-    discrepancy: TupleFunction = anchored_differences,
+    consensus: TupleFunction | None = None,
+    discrepancy: TupleFunction | None = None,
     regressor: Regressor | None = None,
+    extrapolate: bool = False,
 ) -> Estimate:
     r"""Estimate :math:`E^*[h(X)] = E[h(C) \mid D = 0]`, with a standard error.
 
     The defaults need no choices, for skewed, bounded, multimodal, heavy-tailed or discrete factors:
 
-    1. Shuffle each factor and pair the draws many times, both at random and near :math:`D = 0`.
-    2. Regress :math:`h(C)` on :math:`D` with a ladder of fits, from global and linear to local.
-    3. Blend the fits. Stiff ones count where the factors look Gaussian and finer fits agree.
-    4. Add up the error: from the draws and their autocorrelation, the pairing, and the fits' bias.
+    1. Find the axes along which the factors are least Gaussian, and measure how far they are.
+    2. Pair the draws many times: at random, near :math:`D = 0`, and near it along each axis.
+    3. Regress :math:`h(C)` on :math:`D` in each set. Step 1 says what bias to expect of each fit.
+    4. Blend the fits by generalised least squares. The error bar holds their noise and their bias.
 
     In divide-and-conquer Bayes, each shard must have used the prior to the power :math:`1/K`.
 
@@ -141,8 +146,11 @@ def estimate(
         The shared parameters. By default every column is one.
     consensus, discrepancy, regressor : callable, optional
         Your own parts, as in `pmc`. They are tried on the diagonal, and their result is held
-        against the default's. Naming a regressor allows extrapolation beyond the draws: name
-        `ols` if you know that the factors are Gaussian.
+        against the default's. The default parts are `precision_weighted`, the differences between
+        the points, and the blend above.
+    extrapolate : bool
+        Answer even where the factors overlap too little. Beyond their draws they are then taken to
+        be Gaussian, and the error bar does not allow for their being otherwise.
 
     Returns
     -------
@@ -152,9 +160,9 @@ def estimate(
     Raises
     ------
     OverlapError
-        If the draws say too little about where the product lies.
+        If the factors do not overlap, or the answer would be worth under ten draws.
     MixingError
-        If a factor's chains have not mixed.
+        If a factor's chains have not mixed, or `h` has no mean.
     PMCError
         For bad input, an invalid part, or a clear lack of fit of the parts named.
 
@@ -173,29 +181,36 @@ def estimate(
     (array([2.5]), array([ True]))
     """
     check_rng(rng)
-    estimator = Estimator(as_factors(samples, columns), rng, trusting=regressor is not None)
-    if (consensus, discrepancy, regressor) == (precision_weighted, anchored_differences, None):
-        return estimator.estimate(h).estimate
+    factors = Factors(as_factors(samples, columns), rng)
+    fitter = Fitter(factors, rng, extrapolate=extrapolate)
+    example = evaluate_h(h, factors.points[0][: factors.dim + 2], finite=False)
+    if not example.size:
+        raise PMCError(f"h returned nothing: its shape is {example.shape}")
+    answer = Estimator(fitter, fitter.default_fits(example[0].size)).means(h)
+    if consensus is None and discrepancy is None and regressor is None:
+        return answer.whole()
     named = None if regressor is None else _as_regressor(regressor)
-    return estimate_with(estimator, h, consensus, discrepancy, named)
+    return estimate_with(fitter, h, answer, consensus, discrepancy, named)
 
 
 def quantiles(
-    samples: Any,
+    samples: DrawsLike,
     probabilities: Any = (0.025, 0.5, 0.975),
     *,
     rng: np.random.Generator,
     columns: Columns = None,
+    extrapolate: bool = False,
 ) -> Estimate:
     r"""Estimate each coordinate's quantiles under the product, for a credible interval.
 
-    The quantile at :math:`\alpha` solves :math:`E^*[X \le t] = \alpha`, with the left side from
-    `estimate`. Inverting its error bar too gives the standard error (Woodruff, 1952, "Confidence
-    intervals for medians and other position measures", JASA 47).
+    The quantile at :math:`\alpha` solves :math:`E^*[X \le t] = \alpha`. Each of `estimate`'s fits
+    gives one, and inverting the error bar too gives its noise (Woodruff, 1952, "Confidence
+    intervals for medians and other position measures", JASA 47). They are then blended as means
+    are. Quantiles never cross.
 
     Parameters
     ----------
-    samples, rng, columns
+    samples, rng, columns, extrapolate
         As in `estimate`.
     probabilities : float or sequence of float
         Each strictly between 0 and 1.
@@ -213,17 +228,17 @@ def quantiles(
     >>> quantiles(list(rng.exponential(size=(2, 200_000))), 0.75, rng=rng).value.round(1)
     array([0.7])
     """
-    check_rng(rng)
-    levels = _summary.as_probabilities(probabilities)
-    return _summary.quantiles(Estimator(as_factors(samples, columns), rng), levels)
+    levels = as_probabilities(probabilities)
+    return _estimator(samples, columns, rng, extrapolate, levels.size).quantiles(levels).whole()
 
 
 def summary(
-    samples: Any,
+    samples: DrawsLike,
     *,
     rng: np.random.Generator,
     columns: Columns = None,
     probabilities: Any = (0.025, 0.5, 0.975),
+    extrapolate: bool = False,
 ) -> dict[str, Estimate]:
     r"""Estimate each coordinate's mean, standard deviation and quantiles under the product.
 
@@ -232,13 +247,15 @@ def summary(
 
     Parameters
     ----------
-    samples, rng, columns, probabilities
+    samples, rng, columns, probabilities, extrapolate
         As in `estimate` and `quantiles`.
 
     Returns
     -------
     dict of Estimate
-        Under the keys ``"mean"``, ``"sd"`` and ``"quantiles"``.
+        Under the keys ``"mean"``, ``"sd"`` and ``"quantiles"``. An entry that `estimate` or
+        `quantiles` would refuse is NaN, with an infinite standard error. If that is all of them,
+        the refusal is raised.
 
     Examples
     --------
@@ -246,11 +263,24 @@ def summary(
     >>> summary(rng.normal(size=(20_000, 4, 1)), rng=rng)["sd"].value.round(1)
     array([0.5])
     """
+    levels = as_probabilities(probabilities)
+    estimator = _estimator(samples, columns, rng, extrapolate, max(levels.size, 2))
+    origin = np.median(estimator.points, axis=0)
+    centre, sd = mean_and_sd(lambda h: estimator.means(h).partial(), origin)
+    sd = replace(sd, stderr=np.where(np.isnan(sd.value), np.inf, sd.stderr))
+    points = estimator.quantiles(levels)
+    if np.isnan(centre.value).all() and len(points.refusals) == points.spread.size:
+        raise points.refusals[0]
+    return {"mean": centre, "sd": sd, "quantiles": points.partial()}
+
+
+def _estimator(
+    samples: DrawsLike, columns: Columns, rng: np.random.Generator, extrapolate: bool, each: int
+) -> Estimator:
+    """Return the default fits, for `each` responses to a column."""
     check_rng(rng)
-    levels = _summary.as_probabilities(probabilities)
-    estimator = Estimator(as_factors(samples, columns), rng)
-    centre, spread = _summary.mean_and_sd(estimator)
-    return {"mean": centre, "sd": spread, "quantiles": _summary.quantiles(estimator, levels)}
+    fitter = Fitter(Factors(as_factors(samples, columns), rng), rng, extrapolate=extrapolate)
+    return Estimator(fitter, fitter.default_fits(each * fitter.factors.dim))
 
 
 def _as_regressor(regressor: Any) -> Regressor:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, signal, special, stats
 
 from pmc_ref import MixingError, OverlapError, PMCError, product
-from tests.tolerance import FALSE_ALARM, agrees, covers
+from tests.tolerance import agrees, covers
 
 SIZE = 10_000
 
@@ -86,21 +86,6 @@ def test_shapes_that_defeat_a_straight_line(laws, low, high, rng):
     parts = {"consensus": product.precision_weighted, "discrepancy": product.anchored_differences}
     straight = product.pmc(samples, two_moments, **parts, regressor=product.ols)
     assert not agrees(straight, truth, result.stderr)
-
-
-@pytest.mark.parametrize("case", ["independent", "chains", "shared seed", "unequal"])
-def test_error_bars_match_the_scatter_of_replicates(case, rng):
-    def factors():
-        z = chains(rng, (2, 2000), 0.8 if case == "chains" else 0)
-        first, second = z[0], z[0] if case == "shared seed" else z[1]
-        return [first, 1 + 2 * second[: 300 if case == "unequal" else None]]
-
-    results = [product.estimate(factors(), rng=rng) for _ in range(150)]
-    errors = np.array([(r.value - 0.2) / r.stderr for r in results]).ravel()
-    # Standard errors may be up to twice too wide, and never too narrow.
-    law = stats.chi2(len(errors))
-    assert law.ppf(FALSE_ALARM / 2) / 4 < errors @ errors < law.isf(FALSE_ALARM / 2)
-    assert (3 * errors) @ (3 * errors) > law.isf(FALSE_ALARM / 2)
 
 
 def test_discrete_factors_stay_on_their_lattice(rng):
@@ -218,16 +203,26 @@ def test_a_quantile_beyond_the_draws_is_refused(rng):
         product.quantiles(rng.normal(size=(500, 2, 1)), 95, rng=rng)
 
 
-def test_distant_gaussians_are_refused_unless_the_regressor_is_named(rng):
+def test_distant_gaussians_are_refused_unless_asked_to_extrapolate(rng):
     x = rng.normal([[0], [0], [15]], size=(SIZE, 3, 1))
-    with pytest.raises(
-        OverlapError, match=r"factor 2 do not overlap.*standard deviations"
-    ) as error:
+    with pytest.raises(OverlapError, match=r"factor 2 do not overlap.*extrapolate=True") as error:
         product.estimate(x, rng=rng)
     assert 2 in error.value.factors
-    result = product.estimate(x, rng=rng, regressor=product.ols)
-    assert result.extrapolated
-    assert covers(result, 5)
+    for parts in ({}, {"regressor": product.ols}):
+        result = product.estimate(x, rng=rng, extrapolate=True, **parts)
+        assert result.extrapolated
+        assert covers(result, 5)
+        assert not covers(result, 7.5)
+    table = product.summary(x, rng=rng, extrapolate=True)
+    assert covers(table["sd"], 3**-0.5)
+    assert covers(table["quantiles"], stats.norm.ppf([[0.025], [0.5], [0.975]], 5, 3**-0.5))
+    assert covers(product.quantiles(x, 0.5, rng=rng, extrapolate=True), 5)
+
+
+def test_naming_a_regressor_leaves_the_overlap_check_on(rng):
+    samples = draw([stats.norm(), stats.t(30, loc=16)], rng)
+    with pytest.raises(OverlapError):
+        product.estimate(samples, rng=rng, regressor=product.polynomial(1))
 
 
 def test_heavy_tails_are_not_extrapolated(rng):
@@ -244,7 +239,7 @@ def test_heavy_tails_are_not_extrapolated(rng):
 
 def test_a_centre_in_a_hole_is_refused(rng):
     two_modes = rng.normal(rng.choice([-8, 8], SIZE))
-    with pytest.raises(OverlapError, match="factor 0"):
+    with pytest.raises(OverlapError, match="no place where all"):
         product.estimate([two_modes, rng.normal(0, 0.5, SIZE)], rng=rng)
 
 

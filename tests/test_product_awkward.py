@@ -126,12 +126,6 @@ def test_the_size_of_h_does_not_matter(estimate, scale, rng):
     assert_allclose([scaled.value, scaled.stderr], scale * np.array([plain.value, plain.stderr]))
 
 
-def test_an_h_that_spans_hundreds_of_orders_is_refused(rng):
-    sizes = iter([1e-200, 1e-100])  # as when later tuples find a peak that the first ones missed
-    with pytest.raises(PMCError, match="orders of magnitude"):
-        product.estimate(rng.normal(size=(2000, 2, 1)), lambda x: next(sizes, 1) * x, rng=rng)
-
-
 @both
 @pytest.mark.parametrize("mean", [0, 10, 1000])
 @pytest.mark.parametrize("form", ["%.6g", "%.3f", "float32"])

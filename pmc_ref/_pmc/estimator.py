@@ -1,195 +1,165 @@
-"""The default estimator: prepare the factors once, then climb the ladder for any h."""
+"""Means and quantiles under the product: read every fit, blend them, and refuse weak answers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pmc_ref._core.checks import Array, PointFunction, brief
-from pmc_ref._draws import Draws
-from pmc_ref._pmc import ladder
-from pmc_ref._pmc.choice import choose
-from pmc_ref._pmc.doubt import doubt
-from pmc_ref._pmc.geometry import geometry
-from pmc_ref._pmc.holes import require_no_hole
-from pmc_ref._pmc.lattices import discrete_columns
-from pmc_ref._pmc.pairing import Grid, Rows, random_pairings
-from pmc_ref._pmc.response import Response
-from pmc_ref._pmc.variance import TupleBlocks
-from pmc_ref._stats.factor import prepare
-from pmc_ref._stats.overlap import describe, overlap, require_common_range, require_overlap
-from pmc_ref._stats.weights import unweighted
-from pmc_ref.errors import OverlapError, PMCError
+from pmc_ref._core.checks import Array, PointFunction
+from pmc_ref._pmc import calibration
+from pmc_ref._pmc.blend import Blend, bias_covariance, blend
+from pmc_ref._pmc.fits import Fitter
+from pmc_ref._pmc.readings import Reading, evaluate_near, read_means, read_quantiles
+from pmc_ref._pmc.regression import Regression
+from pmc_ref._stats.means import effective_draws, require_mean, unit_of, unseen_error
+from pmc_ref._stats.overlap import OVERLAP_REMEDIES, overlap
+from pmc_ref.errors import MixingError, OverlapError, PMCError, Remedy
 from pmc_ref.results import Estimate
-
-#: Gives C, ``(n, p)``, and the five terms in D, ``(5, n)``, of tuples ``(K, n, p)``.
-Reader = Callable[[Array], tuple[Array, Array]]
-
-#: With few tuples near D = 0, more bias than this many standard deviations of h is a refusal.
-MAX_BIAS = 0.2
 
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """An estimate, and the standard deviation of each of h's values under the product."""
+    """An estimate, before the entries that cannot be given are refused or left blank."""
 
     estimate: Estimate
-    spread: Array
+    spread: Array  # the error that one exact draw of the product would leave in each entry
+    refusals: dict[int, PMCError]  # by position in the flattened value
+
+    def whole(self) -> Estimate:
+        """Return the estimate, or raise the first refusal."""
+        if self.refusals:
+            raise next(iter(self.refusals.values()))
+        return self.estimate
+
+    def partial(self) -> Estimate:
+        """Return the estimate, with NaN ± inf for each entry that is refused."""
+        value, stderr = np.array(self.estimate.value), np.array(self.estimate.stderr)
+        value.flat[list(self.refusals)], stderr.flat[list(self.refusals)] = np.nan, np.inf
+        return replace(self.estimate, value=value, stderr=stderr)
 
 
 class Estimator:
-    """The factors, ready for estimates. With `trusting`, global fits may reach beyond the draws."""
+    """Some fits of the same factors, from which to read any number of estimates."""
 
-    def __init__(
-        self, factors: list[Draws], rng: np.random.Generator, *, trusting: bool = False
-    ) -> None:
-        self.rng, self.names = rng, factors[0].names
-        factors = [unweighted(factor, f"factor {k}") for k, factor in enumerate(factors)]
-        self.clouds = [describe(factor, f"factor {k}") for k, factor in enumerate(factors)]
-        discrete = discrete_columns(factors)
-        prepared = [prepare(x, f"factor {k}", rng, factors[k - 1]) for k, x in enumerate(factors)]
-        factors, self.times = [x for x, _ in prepared], [time for _, time in prepared]
-        self.points = [factor.points for factor in factors]
-        self.sizes = [len(x) for x in self.points]
-        self._require_enough_draws()
-        if not trusting:
-            require_common_range(self.clouds, self.names)
-        self.shape = geometry(factors, self.clouds, discrete)
-        self.doubt = doubt(self.points, self.clouds, self.times, self.shape.centre)
-        self.grid = Grid(self.points, self.times, self.shape, rng)
-        self.width = self.grid.finest_width()
-        #: Why global fits cannot be used, if they cannot.
-        self.objection = self._objection(trusting)
-        if self.objection and self.width is None:
-            raise self.objection
+    def __init__(self, fitter: Fitter, fits: Sequence[Regression]) -> None:
+        self.fitter, self.factors, self.fits = fitter, fitter.factors, fits
+        self.samples = list(dict.fromkeys(fit.sample for fit in fits))
+        #: The consensus points of the least blurred fit, which follow the product roughly.
+        self.points = fits[-1].sample.points
 
-    def _require_enough_draws(self) -> None:
-        p = self.points[0].shape[1]
-        for k, (size, time) in enumerate(zip(self.sizes, self.times, strict=True)):
-            if size < (needed := 20 + 5 * p) or size / time < 2 * p:
-                raise PMCError(
-                    f"factor {k} has too few draws: {size} ({size / time:.0f} effective), for {p} "
-                    f"columns; an honest error bar needs at least {needed} ({2 * p} effective)"
-                )
+    def means(self, h: PointFunction | None) -> Answer:
+        """Estimate E[h(X)] under the product."""
+        found = [evaluate_near(h, sample.points, self.factors.points) for sample in self.samples]
+        flat = [y.reshape(len(y), -1).T.astype(float, order="C") for y in found]
+        # The least blurred fit sets the units, unless h is zero throughout it.
+        units = np.where(flat[-1].any(axis=1), unit_of(flat[-1].T), unit_of(flat[0].T))
+        for responses in flat:
+            np.clip(responses / units[:, np.newaxis], -1e70, 1e70, out=responses)
 
-    def _objection(self, trusting: bool) -> OverlapError | None:
-        try:
-            if not trusting:
-                require_overlap(self.clouds, self.shape.centre)
-            require_no_hole(self.points, self.clouds, self.shape)
-        except OverlapError as error:
-            return error
-        if self.shape.exact and self.width is None:
-            return OverlapError(
-                f"the factors do not overlap enough: they are discrete in column "
-                f"{brief(self.shape.exact)}, so only tuples that agree exactly there and are close "
-                "in other columns count, and too few do. More draws or fewer columns would help",
-                range(len(self.points)),
-            )
-        return None
+        readings, places = [], [self.samples.index(fit.sample) for fit in self.fits]
+        for fit, i in zip(self.fits, places, strict=True):
+            reading = read_means(fit, flat[i])
+            if not reading.spread.all():
+                unseen = unseen_error(h, fit.sample.points, found[i], fit.effective)
+                reading = replace(reading, stderr=reading.stderr + unseen / units)
+            readings.append(reading)
+        blended = self._blend(readings, flat[-1])
+        if found[0].dtype == bool:
+            blended = replace(blended, value=blended.value.clip(0, 1 / units))
+        answer = self._answer(blended, readings, units, found[0].shape[1:])
 
-    def tuples(self, rows: Rows) -> Array:
-        """Gather the tuples ``(K, n, p)`` that a pairing names."""
-        tuples = np.empty((*rows.shape, self.points[0].shape[1]))
-        for x, row, out in zip(self.points, rows, tuples, strict=True):
-            x.take(row, axis=0, out=out, mode="clip")
-        return tuples
+        for j, best in enumerate(blended.weights.argmax(axis=1)):
+            name = f"h[{j}]" if len(units) > 1 else "h"
+            try:
+                require_mean(flat[places[best]][[j]].T, None, self.factors.effective.min(), name)
+            except MixingError as error:
+                answer.refusals[j] = error
+        return answer
 
-    def near_pairings(self, count: int) -> Iterable[Rows]:
-        """Return pairings of the tuples near D = 0, if there are enough of those."""
-        if self.width is None:
-            return ()
-        gap = min(2 * max(self.times) - 1, max(self.sizes) // (2 * len(self.sizes) ** 2))
-        return self.grid.pairings(self.width, count, round(gap))
+    def quantiles(self, levels: Array) -> Answer:
+        """Estimate each coordinate's quantiles under the product."""
+        factors = self.factors
+        units = unit_of(np.sqrt(np.diag(factors.geometry.cov))[np.newaxis])
+        coordinates = {sample: (sample.points / units).T.copy() for sample in self.samples}
+        # A rounded value stands for its whole cell, and nothing says where in that the mass lies.
+        steps = np.zeros(factors.dim)
+        for j, lattice in factors.lattices.items():
+            steps[j] = lattice.rounding / units[j]
+            for x in coordinates.values():
+                x[j] += steps[j] * self.fitter.rng.uniform(-0.5, 0.5, x.shape[1])
 
-    def estimate(
-        self, h: PointFunction | None, reader: Reader | None = None, *, linear: bool = False
+        wanted = levels.ravel()
+        readings = [read_quantiles(fit, coordinates[fit.sample], wanted) for fit in self.fits]
+        blended = self._blend(readings, coordinates[self.samples[-1]])
+        # Each level has its own blend. Sorting keeps them from crossing, and reduces the error.
+        value = np.sort(blended.value.reshape(len(wanted), -1), axis=0)[wanted.argsort().argsort()]
+        blended = replace(blended, value=value.ravel())
+        shape = (*levels.shape, factors.dim)
+        is_extreme = np.abs(wanted - 0.5).max() > 0.48
+        remedies = [Remedy("ask for a less extreme probability")] if is_extreme else []
+        answer = self._answer(blended, readings, np.tile(units, len(wanted)), shape, remedies)
+        stderr = np.hypot(answer.estimate.stderr, units * steps / np.sqrt(12))
+        return replace(answer, estimate=replace(answer.estimate, stderr=stderr))
+
+    def _blend(self, readings: Sequence[Reading], responses: Array) -> Blend:
+        """Blend the fits. Entry i varies as row i of the last fit's `responses`, going round."""
+        values = np.stack([reading.value for reading in readings], axis=1)
+        errors = np.stack([reading.stderr for reading in readings], axis=1)
+        spreads = np.stack([reading.spread for reading in readings], axis=1)
+        # A narrower fit has no less noise than a wider one of its kind, however it may look.
+        if len(self.fits) > 1 and self.fits[-1].kind == self.fits[-2].kind:
+            narrowing = np.minimum(spreads[:, -1], spreads[:, -2]) / (spreads[:, -2] + 1e-300)
+            errors[:, -1] = np.maximum(errors[:, -1], narrowing * errors[:, -2])
+        noise = self.factors.blocks.covariance(np.stack([r.sums for r in readings], axis=1), errors)
+
+        shares = np.resize(self._shares_of_axes(responses), (len(values), self.factors.dim))
+        squares = np.einsum("qp,fsp->sqf", shares, np.array([fit.biases for fit in self.fits]) ** 2)
+        sizes = np.sqrt(squares) * np.maximum(spreads, spreads[:, -1:])
+        return blend(values, noise, bias_covariance(sizes, [fit.kind for fit in self.fits]))
+
+    def _shares_of_axes(self, responses: Array) -> Array:
+        """Return how much each response depends on each axis, ``(q, p)``, as shares of one."""
+        few = slice(None, None, 1 + responses.shape[1] // 4000)
+        u = _standardised(self.fitter.to_axes @ self.points[few].T)
+        y = _standardised(responses[:, few])
+        explained = sum((y @ x.T / x.shape[1]) ** 2 for x in (u, _standardised(u**2)))
+        explained += calibration.UNEXPLAINED / len(u)
+        return np.asarray(explained / np.sum(explained, axis=1, keepdims=True))
+
+    def _answer(
+        self,
+        blended: Blend,
+        readings: Sequence[Reading],
+        units: Array,
+        shape: tuple[int, ...],
+        remedies: Sequence[Remedy] = (),
     ) -> Answer:
-        """Estimate E[h(X)] under the product, by the whole ladder or by its `linear` fit alone."""
-        factors, p = len(self.points), self.points[0].shape[1]
-        response = Response(h, self.points[0][: p + 2])
-        q = len(response.events)
-
-        def read(rows: Rows) -> tuple[Array, Array]:
-            tuples = self.tuples(rows)
-            consensus, terms = (reader or self.shape.read)(tuples)
-            return response(consensus, tuples), terms
-
-        # Enough pairings that their noise is small beside the draws' own; memory stays bounded.
-        count = 2 if p > 100 else min(2 + 2 * factors, 30)
-        batch = int(np.clip(2**20 // (4 * q + factors * p), 2_000, 20_000))
-        blocks = TupleBlocks(
-            self.sizes, self.times, int(np.clip(2**17 // (factors * q), 100, 1000))
+        """Put a blend into the user's units and shape, and refuse the entries worth too little."""
+        factors, stderr = self.factors, blended.stderr
+        spread = np.choose(blended.weights.argmax(axis=1), [r.spread for r in readings])
+        spread = np.maximum(spread, readings[-1].spread)
+        leader = self.fits[int(blended.weights.sum(axis=0).argmax())]
+        estimate = Estimate(
+            (units * blended.value).reshape(shape)[()],
+            (units * stderr).reshape(shape)[()],
+            method=leader.kind,
+            effective_draws=effective_draws(spread**2, stderr) or leader.effective,
+            overlap=overlap(factors.clouds, factors.geometry.centre),
+            extrapolated=self.fitter.grid.width is None,
+            names=factors.names,
         )
-        groups = [
-            (
-                [ladder.LINEAR] if linear else self._global_rungs(),
-                random_pairings(self.sizes, count, self.rng),
-            ),
-            ([] if linear else ladder.local_rungs(self.width or 0), self.near_pairings(4)),
-        ]
-        rungs: list[ladder.Rung] = []
-        fits: list[ladder.Fits] = []
-        for group, pairings in groups:
-            if group and (fit := ladder.fit_rungs(group, pairings, read, blocks, batch)):
-                rungs += group
-                fits.append(fit)
-        if not fits:
-            raise self.objection or OverlapError("too few tuples agree; more draws would help")
-
-        # Block sums count a tuple's own noise once for each of its K draws.
-        cov, start = blocks.covariance(np.concatenate([fit.sums for fit in fits], axis=2)), 0
-        for fit in fits:
-            part = slice(start, start := start + len(fit.values))
-            cov[:, part, part] -= (factors - 1) * fit.pairing
-        values = np.concatenate([fit.values for fit in fits]).T
-        spreads = np.concatenate([fit.spreads for fit in fits]).T
-        cov, spreads = response.allow_for_rarity(cov, spreads)
-        values = values[:q]
-        # The finest fit knows h's spread best, unless it has met only one value.
-        varied = spreads[:, -1] > 1e-12 * abs(values[:, -1])
-        spread = np.where(varied, spreads[:, -1], spreads.max(axis=1))
-        # Only the default consensus makes a linear fit exact for Gaussian factors.
-        size = 0 if linear else max(self.doubt.size, 0.5 if reader else 0)
-        choice = choose(rungs, values, cov, spread, replace(self.doubt, size=size))
-
-        poor = choice.bias > MAX_BIAS * spread
-        if (self.width is None or self.width > 1) and self.doubt.proven and poor.any():
-            raise OverlapError(
-                "the factors are too far from Gaussian for how little they overlap: few tuples are "
-                "near D = 0, and a lack of fit of "
-                f"{(choice.bias[poor] / spread[poor]).max():.2f} standard deviations of h could "
-                "remain. Try fusion.estimate, which models the factors; or more draws, fewer "
-                "columns, or shards that are split at random",
-                range(factors),
+        is_weak = (spread > 0) & (spread**2 < calibration.FEWEST_EFFECTIVE * stderr**2)
+        refusals: dict[int, PMCError] = {
+            int(j): OverlapError(
+                "too few draws lie where the factors overlap, given their shapes: the answer would "
+                f"be worth only {(spread[j] / stderr[j]) ** 2:.2g} exact draws of the product",
+                remedies=[*remedies, *OVERLAP_REMEDIES],
             )
-        value, stderr, spread = response.units * [choice.value, choice.stderr, spread]
-        varies = (stderr > 1e-13 * abs(value)) & (spread > 0)
-        draws = min(np.divide(self.sizes, self.times))
-        effective = np.median((spread[varies] / stderr[varies]) ** 2) if varies.any() else draws
-        # An event never seen may be only rare. The number 1 throughout is taken for a constant.
-        events = response.events & (response.is_boolean | varies | (value < 0.5))
-        value = np.where(events, np.clip(value, 0, 1), value)
-        stderr = np.maximum(stderr, events / min(effective, draws))
-        return Answer(
-            Estimate(
-                value.reshape(response.shape)[()],
-                stderr.reshape(response.shape)[()],
-                method=rungs[int(choice.weights.sum(axis=0).argmax())].name,
-                effective_draws=float(effective),
-                overlap=overlap(self.clouds, self.shape.centre),
-                extrapolated=self.width is None,
-                names=self.names,
-            ),
-            spread.reshape(response.shape),
-        )
+            for j in np.flatnonzero(is_weak & (not self.fitter.extrapolate))
+        }
+        return Answer(estimate, (units * spread).reshape(shape), refusals)
 
-    def _global_rungs(self) -> list[ladder.Rung]:
-        if self.objection or (self.shape.exact and self.width is not None):
-            return []
-        rungs = [ladder.LINEAR, ladder.QUADRATIC, ladder.WIDE]
-        if len(self.points) > 2 and len(self.shape.centre) > 1:  # otherwise it saves nothing
-            rungs.insert(1, ladder.SHARED)
-        if self.width is None or self.width > 0.5:  # otherwise the cells do better
-            rungs.append(ladder.NARROW)
-        return rungs
+
+def _standardised(rows: Array) -> Array:
+    centred = rows - rows.mean(axis=1, keepdims=True)
+    return np.asarray(centred / (centred.std(axis=1, keepdims=True) + 1e-300))

@@ -8,13 +8,13 @@ fit at zero, ``(q,)``.
 import copy
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import linalg
 
 from pmc_ref._core.checks import Array, as_array, as_count
+from pmc_ref._core.linalg import precision_weights, pseudo_inverse
 from pmc_ref._draws import Draws
 from pmc_ref._stats.overlap import moments
 from pmc_ref.errors import PMCError
@@ -91,7 +91,7 @@ def precision_weighted(samples: Any) -> Array:
     if (x == x[:, :1]).all():  # any weights give the same, so none need to be estimable
         return x[:, 0].copy()
     covs = [moments(Draws(x[np.newaxis, :, k]), f"factor {k}")[1] for k in range(x.shape[1])]
-    return _blend(x, precision_weights(covs))
+    return _blend(x, precision_weights(np.array(covs))[0])
 
 
 def anchored_differences(samples: Any) -> Array:
@@ -246,26 +246,6 @@ def intercept_weights(terms: Array) -> Array:
     centre = np.full(len(terms), 1 / len(terms)) @ terms
     centred = terms - centre
     return np.asarray(1 / len(terms) - centred @ (pseudo_inverse(centred.T @ centred) @ centre))
-
-
-def pseudo_inverse(gram: Array) -> Array:
-    """Invert a Gram matrix whatever its columns' units, leaving out redundant directions."""
-    scale = np.sqrt(np.abs(np.diag(gram)))
-    scales = np.outer(*[np.where(scale > 0, scale, 1)] * 2)
-    values, vectors = np.linalg.eigh(gram / scales)
-    keep = values > 1e-13 * len(values) * values[-1]
-    return np.asarray((vectors[:, keep] / values[keep]) @ vectors[:, keep].T / scales)
-
-
-def inverse(matrix: Array) -> Array:
-    """Invert a positive definite matrix. Cholesky's method is indifferent to the units."""
-    return np.asarray(linalg.cho_solve(linalg.cho_factor(matrix), np.eye(len(matrix))))
-
-
-def precision_weights(covs: Sequence[Array]) -> Array:
-    """Return the consensus weights ``(K, p, p)`` for factors with these covariances."""
-    precisions = np.array([inverse(cov) for cov in covs])
-    return np.asarray(inverse(precisions.sum(axis=0)) @ precisions)
 
 
 def _blend(x: Array, weights: Array) -> Array:

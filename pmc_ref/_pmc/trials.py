@@ -3,7 +3,6 @@
 import numpy as np
 
 from pmc_ref._core.checks import Array, as_array, show
-from pmc_ref._pmc import parts
 from pmc_ref._pmc.parts import TupleFunction
 from pmc_ref.errors import PMCError
 
@@ -12,9 +11,8 @@ def apply_part(part: TupleFunction, samples: Array, name: str) -> Array:
     """Call a consensus or a discrepancy on ``(S, K, p)``, and return ``(S, columns)``."""
     if not callable(part):
         raise PMCError(f"{name} must be a function of tuples (S, K, p), not {part!r}")
-    ours = getattr(part, "__module__", None) == parts.__name__  # others may edit their argument
     with np.errstate(divide="ignore", invalid="ignore"):
-        result = as_array(part(samples if ours else samples.copy()), f"the result of {name}")
+        result = as_array(part(samples.copy()), f"the result of {name}")  # it may edit them
     size, _, p = samples.shape
     if result.shape[:1] != (size,) or (name == "consensus" and result.size != size * p):
         raise PMCError(

@@ -1,0 +1,84 @@
+"""The axes along which the factors are examined, and how finely their draws resolve each."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pmc_ref._core.checks import Array
+from pmc_ref._pmc import calibration
+from pmc_ref._pmc.components import MOST_DRAWS, independent_components
+from pmc_ref._pmc.factors import Factors
+from pmc_ref._pmc.windows import Line
+
+#: With more columns than this, a search for axes would find mostly noise.
+MOST_COLUMNS = 30
+
+_GAP = "do not overlap: there is no place where all have draws"
+_SPIKE = "share a spike that is too narrow for their draws to measure"
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The draws along one direction, and what windows can and cannot see there."""
+
+    direction: Array  # takes a point, less the centre, to this coordinate
+    line: Line
+    narrowest: float | None = None  # the least width that is well filled, if any is
+    spike: float = np.inf  # the least width within which the factors pile up together
+    problem: str = ""  # why no fit can be trusted, if none can
+
+
+def find_axes(factors: Factors, *, with_windows: bool) -> tuple[list[Axis], float]:
+    """Return the axes, and the standard error of a small turn of one towards another."""
+    p, cov = factors.dim, factors.geometry.cov
+    columns = np.diag(np.diag(cov) ** -0.5)
+    plain = list(map(Axis, columns, _lines(factors, columns)))
+    if not with_windows or p > MOST_COLUMNS:
+        return plain, 0.0
+    if p == 1:
+        return [_examine(factors, columns[0], plain[0].line, 0.0)], 0.0
+
+    turn = min(factors.effective.sum(), MOST_DRAWS) ** -0.5
+    # Windows narrower than this share of a factor's spread would see only the axes' own error.
+    limit = calibration.RESOLUTION * turn * np.sqrt(p - 1)
+    # The search can miss a spike below that limit, but one in a single column is easy to look for.
+    for j, axis in enumerate(plain):
+        widths = min(limit, 0.1) * axis.line.spread * np.array([2, 1, 0.5, 0.25])
+        if any(map(axis.line.has_spike, widths[widths > _grain(factors, axis.direction)])):
+            plain[j] = replace(axis, spike=widths[0], problem=_SPIKE)
+            return plain, turn
+    directions = independent_components(factors.points, cov)
+    lines = _lines(factors, directions)
+    return [_examine(factors, *pair, limit) for pair in zip(directions, lines, strict=True)], turn
+
+
+def _lines(factors: Factors, directions: Array) -> list[Line]:
+    along = [directions @ (x - factors.geometry.centre).T for x in factors.points]
+    return [Line(draws, factors.times) for draws in zip(*along, strict=True)]
+
+
+def _grain(factors: Factors, direction: Array) -> float:
+    """Return the width below which windows would see the steps of a lattice."""
+    steps = [abs(direction[j]) * np.median(np.diff(c.values)) for j, c in factors.lattices.items()]
+    return float(calibration.RESOLUTION * sum(steps))
+
+
+def _examine(factors: Factors, direction: Array, line: Line, limit: float) -> Axis:
+    """Narrow the windows as far as it pays to, and look for a gap or a spike there."""
+    least = max(limit * line.spread, _grain(factors, direction))
+    narrowest = line.narrowest(least, factors.effective.min() ** -0.5)
+    if not line.windows((narrowest or line.widest) / calibration.DETAIL, 4).shares.size:
+        return Axis(direction, line, problem=_GAP)
+    if (spike := _least_spike(line, narrowest or line.widest)) == np.inf:
+        return Axis(direction, line, narrowest)
+    narrowest = line.narrowest(max(least, spike / 30), 0.0)
+    spike = min(spike, _least_spike(line, narrowest or line.widest))
+    is_resolved = narrowest and spike >= calibration.DETAIL * narrowest
+    return Axis(direction, line, narrowest, spike, "" if is_resolved else _SPIKE)
+
+
+def _least_spike(line: Line, finest: float) -> float:
+    """Return the least width, down to about `finest`, within which the factors pile up."""
+    longest = line.spread / calibration.DETAIL  # wider windows would take any mode for a spike
+    widths = longest / 2 ** np.arange(max(np.log2(longest / finest), 0) + 0.5)
+    return next((width for width in widths[::-1] if line.has_spike(width)), np.inf)

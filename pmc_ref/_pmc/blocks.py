@@ -1,0 +1,61 @@
+"""The sampling error of a weighted mean over tuples, from each draw's influence on it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from pmc_ref._core.checks import Array
+from pmc_ref._pmc.pairing import Rows
+from pmc_ref._stats.blocks import run_length, widening
+
+#: More blocks than this, over all the factors, would only cost time.
+MOST_BLOCKS = 2000
+
+
+class TupleBlocks:
+    """Each factor's draws, cut into runs that are nearly independent of each other."""
+
+    def __init__(self, sizes: Sequence[int], times: Sequence[float]) -> None:
+        # One length for all factors, where it leaves enough blocks, lines their blocks up.
+        memory = max(max(times) - 1, max(sizes) * min(len(sizes), 20) / MOST_BLOCKS / 10)
+        self.lengths = np.array([run_length(size, memory) for size in sizes])
+        counts = -(-np.array(sizes) // self.lengths)
+        # Block sums are centred, and a block's ends cut some of the correlation off.
+        self.inflation = counts / (counts - 1) * (1 + (np.array(times) - 1) / (2 * self.lengths))
+        self.shape = (len(sizes), int(counts.max()))
+
+    def membership(self, rows: Rows) -> sparse.csc_array:
+        """Return the matrix that adds each of n tuples ``(..., K, n)`` to its draws' blocks."""
+        count, width = self.shape
+        block = rows.astype(np.int32) // self.lengths[:, np.newaxis].astype(np.int32)
+        block += width * np.arange(count, dtype=np.int32)[:, np.newaxis]
+        block = block.reshape(-1, rows.shape[-1]).T
+        starts = np.arange(0, block.size + 1, block.shape[1], dtype=np.int32)
+        ones = np.ones(block.size, dtype=np.float32)
+        return sparse.csc_array((ones, block.ravel(), starts), shape=(count * width, len(block)))
+
+    def covariance(self, sums: Array, errors: Array) -> Array:
+        """Return the fits' covariances ``(q, fits, fits)``.
+
+        They come from the fits' block sums ``(q, fits, blocks)``, and from the standard `errors`
+        ``(q, fits)`` that each would have if all blocks were independent.
+        """
+        plain = np.einsum("qfb,qfb->qf", sums, sums)
+        sums = sums.reshape(*plain.shape, *self.shape) * np.sqrt(self.inflation)[:, np.newaxis]
+        apart, together = sums.reshape(*plain.shape, -1), sums.sum(axis=2)
+        cov = apart @ apart.swapaxes(1, 2)
+        # Factors sampled with one seed err together. That term is noisy, so it needs evidence.
+        cross = together**2 - (sums**2).sum(axis=2)
+        shared = (cross.sum(axis=2) ** 2 > 9 * (cross**2).sum(axis=2)).any(axis=1)
+        cov[shared] = together[shared] @ together[shared].swapaxes(1, 2)
+        growth = np.divide(np.einsum("qff->qf", cov), plain, np.ones_like(plain), where=plain > 0)
+        cov[:, *np.diag_indices(plain.shape[1])] = growth * errors**2
+        return np.asarray(cov)
+
+
+def widening_of(sums: Array) -> Array:
+    """Allow for a variance that rests on few of the block sums, as that of a rare event does."""
+    squares = sums**2
+    shares = squares / (squares.sum(axis=-1, keepdims=True) + 1e-300)
+    return widening(1 + 1 / ((shares**2).sum(axis=-1) + 1e-9))

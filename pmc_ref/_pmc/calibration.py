@@ -1,0 +1,72 @@
+"""Every constant that shapes an error bar or a refusal of `product.estimate`.
+
+Biases are in standard deviations of h under the product. The constants down to `TAIL_NOISE` were
+set together, to give the errors on random products the greatest likelihood, with extra weight on
+large errors. ``python -m benchmarks.calibration product --set NAME=VALUE`` shows what each does.
+"""
+
+# The linear fit's bias, for each unit of what `departure` measures.
+#: A factor's shape along an axis, as its chi-squared distance from a Gaussian.
+SHAPE = 0.75
+#: Shape too slight to see, in standard errors of that distance.
+UNSEEN_SHAPE = 0.38
+#: Mardia's skewness and kurtosis of the normal scores, which show dependence between the axes.
+SKEWNESS = 0.27
+KURTOSIS = 0.09
+#: Correlation between the axes. It biases only the fits that take them for independent.
+CORRELATION = 1.3
+#: Error in the axes themselves, which biases the same fits.
+MISALIGNMENT = 0.7
+
+#: The share of the linear fit's bias that the quadratic fit keeps.
+QUADRATIC_SHARE = 0.7
+#: A local fit keeps a share in proportion to its width, and all of it at this many standard
+#: deviations of the product.
+GLOBAL_WIDTH = 9.0
+#: Those are the ones that Gaussian factors would give, but at most this many times the fit's own.
+NARROWER_PRODUCT = 2.0
+#: A response takes the biases of the axes that explain it, and this share more from all alike.
+UNEXPLAINED = 0.02
+#: A quantile's bias grows by this share for each standard deviation that it lies from the median.
+TAIL_BIAS = 0.75
+
+#: Two fits' biases have a correlation of the ratio of their sizes to this power, ...
+LIKENESS = 0.28
+#: ... times this, if they are of different kinds.
+ACROSS_KINDS = 0.75
+#: All biases may be a multiple of what was expected. The multiple's logarithm has Student's
+#: distribution, with this scale and these degrees of freedom.
+SURPRISE, SURPRISE_FREEDOM = 0.57, 5
+#: Where the probability beyond a quantile is all noise, its tail may be this much of a normal one.
+TAIL_NOISE = 0.4
+
+#: The noise is itself an estimate. So no fit keeps less than this share of its blocks' variance,
+#: and no contrast between fits has less than this share of theirs.
+LEAST_NOISE = 0.15
+#: Errors have longer tails than a normal distribution, so every error bar is this much wider.
+MARGIN = 1.08
+#: An answer that is worth fewer exact draws of the product than this is refused.
+FEWEST_EFFECTIVE = 10
+
+# Where local fits stop.
+#: A local fit must rest on this many draws of each factor, in effect.
+FEWEST_DRAWS = 20
+#: Cells wider than this many of the product's standard deviations are not local.
+WIDEST_CELL = 2.0
+#: D = 0 must be within this many standard deviations of the middle of the cells' tuples.
+FURTHEST_ZERO = 1.5
+#: An axis's direction is uncertain, which blurs the draws. Windows span this many such blurs.
+RESOLUTION = 4.0
+#: Windows see a feature in detail if it is this many times as wide as they are.
+DETAIL = 3.0
+#: A factor piles up in a window that has this many times the draws of both its neighbours, by this
+#: many standard errors.
+SPIKE_RATIO, SPIKE_SCORE = 2.0, 3.7
+
+# With the user's own parts.
+#: The linear fit's further bias, as only the default consensus makes it exact for Gaussians.
+OWN_PARTS_BIAS = 0.5
+#: A named regressor gets its standard error from this many refits.
+HALF_SAMPLES = 24
+#: The parts are refused if they miss the default by this many standard errors and by this bias.
+CLEAR_MISFIT, HARMFUL_MISFIT = 5, 0.1

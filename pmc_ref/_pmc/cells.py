@@ -1,0 +1,139 @@
+"""Finding the tuples near D = 0 without a search: they are those whose K points share a cell.
+
+Over random shifts of a grid, the chance that a tuple shares a cell depends on D alone. So these
+tuples are a sample from all S^K under a kernel in D, as a local regression needs.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from pmc_ref._core.checks import Array
+from pmc_ref._core.linalg import pseudo_inverse, whitener
+from pmc_ref._pmc import calibration
+from pmc_ref._pmc.factors import Factors
+from pmc_ref._pmc.pairing import Regions, Rows, sparsity, tuple_shares
+
+
+class CellGrid:
+    """The finest grid whose cells are still well filled. Its `width` is None if there is none."""
+
+    def __init__(self, factors: Factors, rng: np.random.Generator) -> None:
+        self.factors, self.rng = factors, rng
+        tied = {j: lattice for j, lattice in factors.lattices.items() if lattice.needs_ties}
+        #: The columns in which near is near enough. In the others, a cell is one value.
+        self.free = [j for j in range(factors.dim) if j not in tied]
+        #: Takes those columns to units in which the product's covariance is about the identity.
+        self.unit = whitener(np.linalg.cholesky(factors.geometry.cov[np.ix_(self.free, self.free)]))
+        self.stays = [_stays(*pair) for pair in zip(factors.points, factors.times, strict=True)]
+        # A cell's name is a random 64-bit hash of its integer coordinates.
+        self.hash = rng.integers(2**62, size=len(self.free)) * 2 + 1
+        hashes = {j: rng.integers(2**62, size=len(tied[j].values)) for j in tied}
+        self.labels = [
+            sum(hashes[j][tied[j].nearest(x[:, j])] for j in tied) for x in factors.points
+        ]
+        centre = factors.geometry.centre
+        self.whitened = [self.unit @ (x - centre)[:, self.free].T for x in factors.points]
+        self.width = self._finest_width()
+
+    def pairings(self, count: int) -> Iterator[Rows]:
+        """Yield a sample of the tuples that share a cell, for each of `count` shifts of the grid.
+
+        Tuples that hold two draws of nearly the same row number are left out: under a shared seed,
+        such draws are near each other for another reason.
+        """
+        if self.width is None:
+            return
+        size = max(self.factors.sizes)
+        gap = round(min(2 * max(self.factors.times) - 1, size // (2 * len(self.factors) ** 2)))
+        steps = np.tile(np.arange(count), (len(self.free), 1))
+        shifts = (self.rng.permuted(steps, axis=1) + self.rng.random((len(steps), 1))) / count
+        for shift in shifts.T:
+            cells, _ = self._cells(self.width, shift)
+            if cells.shares.size:
+                rows = cells.sample(size, self.rng)
+                ordered = np.sort(rows, axis=0) if len(rows) > 2 else rows
+                apart = (np.abs(np.diff(ordered, axis=0)) >= gap).all(axis=0)
+                if apart.sum() >= calibration.FEWEST_DRAWS:
+                    yield rows.compress(apart, axis=1)
+
+    def _cells(self, width: float, shift: Array) -> tuple[Regions, float]:
+        """Sort the draws into cubes of side `width`, moved by `shift` sides. Add their sparsity."""
+        room = 1 << max(self.factors.sizes).bit_length()
+        members, keys = [], []
+        for z, label in zip(self.whitened, self.labels, strict=True):
+            corner = np.floor(np.clip(z / width + shift[:, np.newaxis], -1e18, 1e18))
+            key = np.einsum("j,jn->n", self.hash, corner.astype(np.int64)) + label
+            # With the row number in its low bits, a plain sort does the work of a slower argsort.
+            packed = np.sort((key & -room) | np.arange(len(key)))
+            members.append(packed & (room - 1))
+            keys.append(packed & -room)
+        names = keys[0][np.r_[True, keys[0][1:] != keys[0][:-1]]]
+        starts = np.array([np.searchsorted(key, names) for key in keys])
+        counts = np.array([np.searchsorted(key, names, "right") for key in keys]) - starts
+        full = counts.all(axis=0)
+        starts, counts = starts[:, full], counts[:, full]
+        visits = counts.astype(float)
+        for k, stays in enumerate(self.stays):
+            if stays is not None:  # the draws of one stay in one cell are as good as copies
+                _, sizes = np.unique(keys[k] | stays[members[k]], return_counts=True)
+                squares = np.r_[0, np.cumsum(sizes.repeat(sizes))]
+                visits[k] *= counts[k] / (squares[starts[k] + counts[k]] - squares[starts[k]])
+        shares = tuple_shares(counts)
+        return Regions(members, starts, counts, shares), sparsity(shares, visits)
+
+    def _finest_width(self) -> float | None:
+        """Return the least width at which cells are still well filled, or None if it is not local.
+
+        Long tails inflate the factors' covariances, and with them the unit of width. So the unit
+        shrinks until it is about the spread of the cells' own tuples.
+        """
+        if not self.free:
+            return 0.0 if self._cells(1.0, np.zeros(0))[1] < np.inf else None
+        for _ in range(12):
+            width, cells = self._shrink()
+            if cells is None:
+                break
+            rows = cells.sample(1000, self.rng)
+            z = np.array([draws[:, row] for draws, row in zip(self.whitened, rows, strict=True)])
+            variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(np.hstack(list(z)))))
+            if variances[0] > 0.4 or width < 1e-6:
+                return width if _surround_zero(z) else None
+            stretch = (axes / np.sqrt(variances.clip(1e-6, 1))).T
+            self.unit, self.whitened = stretch @ self.unit, [stretch @ w for w in self.whitened]
+        return None
+
+    def _shrink(self) -> tuple[float, Regions | None]:
+        """Shrink the cells. Wide ones have bias, so they may be sparser than narrow ones."""
+        dim = len(self.free)
+        width, found, finest = calibration.WIDEST_CELL, 0.0, None
+        for _ in range(30):
+            cells, sparse = self._cells(width, self.rng.random(dim))
+            slack = np.clip(3 * width, 0.1, 1.2) / sparse
+            if slack < 1:
+                return np.sqrt(found * width), finest
+            found, finest = width, cells
+            if slack < 1.5 or width < 1e-9:
+                break
+            width /= max(slack ** (0.7 / (dim + (width > 1 / 30))), 1.1)
+        return found, finest
+
+
+def _surround_zero(tuples: Array) -> bool:
+    """Tell whether D = 0 lies among `tuples` ``(K, p, n)``, and not in a gap that cells span."""
+    for e in tuples - tuples.mean(axis=0):
+        centre = e.mean(axis=1)
+        if (
+            centre @ pseudo_inverse(np.atleast_2d(np.cov(e))) @ centre
+            > calibration.FURTHEST_ZERO**2
+        ):
+            return False
+    return True
+
+
+def _stays(x: Array, time: float) -> Rows | None:
+    """Number a chain's stretches of one autocorrelation time, never splitting a repeated row."""
+    if time < 1.5:
+        return None
+    moved = np.r_[True, (x[1:] != x[:-1]).any(axis=1)]
+    return np.asarray(np.maximum.accumulate(moved * np.arange(len(x))) // round(time))

@@ -1,0 +1,158 @@
+"""The default regressions of h(C) on D, from global and stiff to local and noisy.
+
+==================  ======================================  ====================================
+Fit                 Tuples                                  Exact for
+==================  ======================================  ====================================
+linear, quadratic   paired at random                        Gaussian factors
+cells               near D = 0 in every direction           any factors, as the cells shrink
+windows             near D = 0 along one axis at a time     factors with independent axes
+==================  ======================================  ====================================
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from pmc_ref._core.checks import Array, brief
+from pmc_ref._pmc import calibration
+from pmc_ref._pmc.axes import find_axes
+from pmc_ref._pmc.cells import CellGrid
+from pmc_ref._pmc.departure import departure
+from pmc_ref._pmc.factors import Factors
+from pmc_ref._pmc.pairing import Rows, random_pairings
+from pmc_ref._pmc.regression import Regression, TupleSample
+from pmc_ref._stats.overlap import OVERLAP_REMEDIES
+from pmc_ref.errors import OverlapError, Remedy
+
+#: Maps tuples ``(K, n, p)`` to their consensus ``(n, p)``.
+Consensus = Callable[[Array], Array]
+#: Maps tuples and their consensus to terms in D, ``(terms, n)``. The first serves the linear fit.
+Terms = Callable[[Array, Array], Array]
+
+#: Beyond two tuples for each draw, a fit takes no more tuples than hold this many numbers.
+MOST_NUMBERS = 2 * 10**7
+
+
+class Fitter:
+    """Chooses the fits that the factors allow, and says what bias to expect of each."""
+
+    def __init__(self, factors: Factors, rng: np.random.Generator, *, extrapolate: bool) -> None:
+        self.factors, self.rng, self.extrapolate = factors, rng, extrapolate
+        self.grid = CellGrid(factors, rng)
+        self.needs_ties = len(self.grid.free) < factors.dim
+        objection = factors.why_no_overlap()
+        if self.grid.width is None and self.needs_ties:
+            tied = [factors.column(j) for j in range(factors.dim) if j not in self.grid.free]
+            raise OverlapError(
+                f"the factors do not overlap enough: they are discrete in {brief(tied)}, so "
+                "a tuple must agree exactly there and be close elsewhere, and too few do",
+                range(len(factors)),
+                remedies=[Remedy("use more draws"), *OVERLAP_REMEDIES[1:]],
+            )
+        if objection and self.grid.width is None and not extrapolate:
+            raise objection
+        self.only_cells = self.needs_ties or bool(objection and not extrapolate)
+
+        self.axes, turn = find_axes(factors, with_windows=not self.only_cells)
+        self.to_axes = np.array([axis.direction for axis in self.axes])
+        for axis in self.axes:
+            if axis.problem and not extrapolate:
+                j = np.argmax(axis.direction**2 * np.diag(factors.geometry.cov))
+                raise OverlapError(
+                    f"along a direction that is mostly {factors.column(int(j))}, the factors "
+                    + axis.problem,
+                    range(len(factors)),
+                    remedies=OVERLAP_REMEDIES,
+                )
+        vouched = bool(objection and extrapolate)
+        self.departure = departure(factors, self.axes, turn, extrapolate=vouched)
+
+    def default_fits(self, responses: int) -> list[Regression]:
+        """Return the fits for so many responses, in order of their blur."""
+        geometry = self.factors.geometry
+        fits = self.fits_with(geometry.consensus, geometry.terms, responses)
+        return [*fits, *self._window_fits(responses)]
+
+    def fits_with(
+        self, consensus: Consensus, terms: Terms, responses: int, misfit: float = 0.0
+    ) -> list[Regression]:
+        """Return the fits on whole tuples. `misfit` is a bias that even Gaussian factors have."""
+        biases = np.array([np.hypot(self.departure.shape, misfit), self.departure.dependence])
+        fits = [] if self.only_cells else self._global_fits(consensus, terms, biases, responses)
+        if pairings := list(self.grid.pairings(4)):
+            points = np.concatenate([consensus(tuples) for tuples in self._batches(pairings)])
+            sample = self._sample(points, np.hstack(pairings))
+            sides = self.to_axes[:, self.grid.free] @ np.linalg.inv(self.grid.unit)
+            blur = self._share_of_bias(
+                (self.grid.width or 0) * np.linalg.norm(sides, axis=1), points
+            )
+            name = "local, in cells" if self.grid.free else "exact ties"
+            fits.append(Regression(name, sample, blur * biases))
+        if not fits:
+            raise OverlapError("too few tuples agree", remedies=[Remedy("use more draws")])
+        return fits
+
+    def _global_fits(
+        self, consensus: Consensus, terms: Terms, biases: Array, responses: int
+    ) -> list[Regression]:
+        count, p, size = len(self.factors), self.factors.dim, max(self.factors.sizes)
+        # Pairing adds a variance of about Kp / 2 over the number of tuples. Enough are taken that
+        # it is small beside the draws' own, or beside the bias.
+        wanted = min((2 + 2 * count) * size, 12 * count * p / (biases**2).sum(axis=0).min())
+        most = MOST_NUMBERS / max(count * p, 5 * responses, 50)
+        repeats = int(np.clip(min(wanted, most) / size, 2, 30))
+        pairings = list(random_pairings(self.factors.sizes, repeats, self.rng))
+        points, columns = [], []
+        for tuples in self._batches(pairings):
+            points.append(consensus(tuples))
+            columns.append(terms(tuples, points[-1]))
+        sample, x = self._sample(np.vstack(points), np.hstack(pairings)), np.hstack(columns)
+        return [
+            Regression("global linear", sample, biases, x[:1]),
+            Regression("global quadratic", sample, calibration.QUADRATIC_SHARE * biases, x),
+        ]
+
+    def _window_fits(self, responses: int) -> Iterator[Regression]:
+        """Yield local fits whose points take each coordinate from a tuple near D = 0 along it."""
+        factors, rng = self.factors, self.rng
+        count, p, longest = len(factors), factors.dim, max(factors.sizes)
+        if not all(axis.narrowest for axis in self.axes):
+            return
+        narrow = np.array([axis.narrowest for axis in self.axes])
+        wide = np.sqrt(narrow * [axis.line.widest for axis in self.axes])
+        most = MOST_NUMBERS // (5 * max(count * p, responses))
+        size = min(max(4 * longest, 20_000), max(most, longest // 4))
+        dependence = np.hypot(self.departure.dependence, self.departure.correlation)
+        for widths in (wide, narrow):
+            rows, u = np.empty((p, count, size), dtype=np.int32), np.empty((p, size))
+            for j, (axis, width) in enumerate(zip(self.axes, widths, strict=True)):
+                pairing = axis.line.windows(width).sample(size, rng)
+                if j:  # the axes are to be independent, and the tuples come in order
+                    pairing = pairing.take(rng.permutation(size), axis=1)
+                rows[j], u[j] = pairing, axis.line.consensus(pairing)
+            points = factors.geometry.centre + u.T @ np.linalg.inv(self.to_axes).T
+            biases = np.array(
+                [self._share_of_bias(widths, points) * self.departure.shape, dependence]
+            )
+            sample = self._sample(points, rows)
+            yield Regression("local, along each axis", sample, biases)
+
+    def _batches(self, pairings: Iterable[Rows]) -> Iterator[Array]:
+        """Yield the pairings' tuples, a few thousand at a time, which keeps memory small."""
+        batch = max(2**17 // (len(self.factors) * self.factors.dim), 2000, 5 * self.factors.dim)
+        for rows in pairings:
+            for part in np.array_split(rows, max(rows.shape[1] // batch, 1), axis=1):
+                yield self.factors.tuples(part)
+
+    def _sample(self, points: Array, rows: Rows) -> TupleSample:
+        for j, lattice in self.factors.lattices.items():  # an average leaves a lattice
+            points[:, j] = lattice.values[lattice.nearest(points[:, j])]
+        return TupleSample(points, self.factors.blocks.membership(rows))
+
+    def _share_of_bias(self, widths: Array, points: Array) -> Array:
+        """Return how much of the linear fit's bias is left in `points`, along each axis."""
+        own = (points[:: 1 + len(points) // 4000] @ self.to_axes.T).std(axis=0) + 1e-300
+        scales = np.minimum([a.line.scale for a in self.axes], calibration.NARROWER_PRODUCT * own)
+        spikes = np.array([axis.spike for axis in self.axes])
+        whole = np.minimum(calibration.GLOBAL_WIDTH * scales, calibration.DETAIL * spikes)
+        return np.asarray(np.minimum(widths, whole) / whole)

@@ -1,0 +1,78 @@
+"""Reading a mean or a quantile off one fit, with its noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import spatial, special
+
+from pmc_ref._core.checks import Array, PointFunction, evaluate_h
+from pmc_ref._pmc import calibration
+from pmc_ref._pmc.blocks import widening_of
+from pmc_ref._pmc.regression import Regression
+from pmc_ref._stats.quantiles import quantile_errors, weighted_quantiles
+
+#: A fit's quantile function is tabulated at these probabilities, and at those asked for.
+_LEVELS = special.ndtr(np.linspace(-5, 5, 501))
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """One fit's result for q responses."""
+
+    value: Array
+    stderr: Array  # from noise alone
+    spread: Array  # the standard deviation of the responses, in which biases are measured
+    sums: Array  # (q, blocks): the blocks' influence, which gives the covariance with other fits
+
+
+def read_means(fit: Regression, responses: Array) -> Reading:
+    """Read the means of `responses` ``(q, n)`` at D = 0."""
+    sums, variance = fit.influence(responses)
+    first = responses[:, :1]  # taking it off keeps a constant exact
+    value, spread = first[:, 0] + (responses - first) @ fit.weights, (responses - first).std(axis=1)
+    widening = widening_of(sums)
+    return Reading(value, widening * np.sqrt(variance), spread, widening[:, np.newaxis] * sums)
+
+
+def read_quantiles(fit: Regression, x: Array, levels: Array) -> Reading:
+    """Read the quantiles of the coordinates `x` ``(p, n)``. Levels vary slowest in the result."""
+    grid = np.union1d(_LEVELS, levels)
+    tables = [weighted_quantiles(row, fit.weights, grid) for row in x]
+
+    def inverse(chances: Array) -> Array:
+        return np.transpose([np.interp(c, grid, t) for c, t in zip(chances.T, tables, strict=True)])
+
+    wanted = np.repeat(levels[:, np.newaxis], len(x), axis=1)
+    value, sd = inverse(wanted), x.std(axis=1)
+    sums, variance = fit.influence((x <= value[..., np.newaxis]).reshape(value.size, -1))
+    errors = (np.sqrt(variance) * widening_of(sums)).reshape(value.shape).clip(1 / x.shape[1])
+
+    # Where few draws lie beyond a quantile, they cannot show how long the tail is.
+    scores = special.ndtri(wanted)
+    normal_error = errors * sd * np.sqrt(2 * np.pi) * np.exp(np.minimum(scores**2, 400) / 2)
+    unknown = calibration.TAIL_NOISE * np.minimum(errors / np.minimum(wanted, 1 - wanted), 1)
+    stderr = np.hypot(quantile_errors(inverse, wanted, errors), unknown * normal_error)
+    spread = sd * (1 + calibration.TAIL_BIAS * np.abs(scores))
+    slopes = stderr.ravel() / np.sqrt(variance + 1e-100)
+    return Reading(value.ravel(), stderr.ravel(), spread.ravel(), slopes[:, np.newaxis] * sums)
+
+
+def evaluate_near(
+    h: PointFunction | None, points: Array, draws: Sequence[Array]
+) -> NDArray[np.generic]:
+    """Return h at consensus `points`. Where one has left h's domain, the nearest draw stands in.
+
+    That changes nothing at D = 0. If h fails at the nearest draw of every factor, it is an error.
+    """
+    y = evaluate_h(h, points, finite=False)
+    if np.isfinite(y).all():
+        return y
+    y, scale = y.copy(), draws[0].std(axis=0)
+    for k, x in enumerate(draws):
+        if (outside := ~np.isfinite(y).reshape(len(y), -1).all(axis=1)).any():
+            x = x[:: 1 + len(x) // 2000]
+            nearest = spatial.KDTree(x / scale).query(points[outside] / scale, eps=1)[1]
+            y[outside] = evaluate_h(h, x[nearest], finite=k == len(draws) - 1)
+    return y

@@ -1,0 +1,170 @@
+"""Error bars against replicates, and shapes that hide from a global fit."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from benchmarks import random_products
+from pmc_ref import MixingError, OverlapError, product
+from pmc_ref._pmc.components import independent_components
+from tests.test_product import chains, two_moments
+from tests.tolerance import FALSE_ALARM, agrees, covers
+
+LEVELS = np.array([[0.025], [0.5], [0.975]])
+
+
+def standard_scores(case, rng):
+    """Return error / stderr of one replicate, for x and x² in three independent columns."""
+    z = chains(rng, (2, 1000, 3), 0.7 if case == "chains" else 0)
+    if case == "skewed":
+        factors, law = list(rng.gamma(3, size=z.shape)), stats.gamma(5, scale=0.5)
+    elif case == "edges":
+        factors, law = list(rng.random(z.shape)), stats.uniform()
+    else:
+        second = z[0] if case == "shared seed" else z[1, : 300 if case == "unequal" else None]
+        factors, law = [z[0], 1 + 2 * second], stats.norm(0.2, np.sqrt(0.8))
+    result = product.estimate(factors, lambda x: two_moments(x - law.mean()), rng=rng)
+    return (result.value - [[0], [law.var()]]) / result.stderr
+
+
+def test_error_bars_match_the_scatter_of_replicates(rng):
+    cases = ["independent", "chains", "shared seed", "unequal", "skewed", "edges"]
+    z = np.array([[standard_scores(case, rng) for _ in range(50)] for case in cases])
+
+    def is_calibrated(z):  # never too narrow, and at most 1.6 times too wide
+        low, high = stats.chi2(z.size).interval(1 - FALSE_ALARM)
+        return low / 1.6**2 < np.sum(z**2) < high
+
+    assert all(map(is_calibrated, z))
+    assert is_calibrated(z)
+    assert not is_calibrated(z / 0.7)
+    assert not is_calibrated(z / 2)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_truth_of_a_random_problem_agrees_with_importance_sampling(seed, rng):
+    problems = map(random_products.problem, range(100 * seed, 100 * seed + 100))
+    problem = next(p for p in problems if p.count <= 3 and 1 < p.p <= 3)
+    truth = problem.truth
+    proposal = stats.multivariate_t(truth.mean, np.diag(2 * truth.sd**2), df=3)
+    x = proposal.rvs(40_000, random_state=rng)
+    log_weights = sum(f(x) for f in problem.log_densities) - proposal.logpdf(x)
+    weights = np.exp(log_weights - truth.log_normalizer)[:, None]
+    below = (x[:, None] < truth.quantiles).reshape(len(x), -1)
+    terms = weights * np.c_[np.ones(len(x)), x, x**2, below]
+    exact = np.r_[1, truth.mean, truth.second_moment, LEVELS.repeat(problem.p)]
+    error = terms.std(axis=0) / np.sqrt(len(x))
+    assert agrees(terms.mean(axis=0), exact, error)
+    assert not agrees(terms.mean(axis=0), 1.2 * exact, error)
+
+
+def test_the_search_finds_rotated_axes(rng):
+    mixing = stats.ortho_group.rvs(4, random_state=rng) * [1, 2, 3, 4]
+    sources = [rng.uniform, rng.laplace, rng.exponential, rng.normal]
+    points = [(mixing @ [draw(size=4000) for draw in sources]).T for _ in range(3)]
+    axes = independent_components(points, np.cov(points[0].T))
+    # An angle's standard error is about one over the root of the 12,000 draws.
+    for found, is_right in ((axes, True), (np.eye(4), False)):
+        shares = (found @ mixing * np.sqrt([1 / 12, 2, 1, 1])) ** 2
+        leaks = np.sqrt(1 - shares.max(axis=1) / shares.sum(axis=1))
+        assert agrees(leaks, 0, np.sqrt(3 / 12_000)) == is_right
+
+
+def test_two_humps_along_the_diagonal(rng):
+    diagonal = np.ones(5) / np.sqrt(5)
+    x = 1.8 * rng.normal(size=(10, 1000, 5))
+    along = rng.normal(rng.choice([-1.5, 1.5], (10, 1000)))
+    x += (along - x @ diagonal)[..., None] * diagonal
+    u = np.linspace(-6, 6, 2001)
+    truth = np.average(u**2, weights=(stats.norm.pdf(u, -1.5) + stats.norm.pdf(u, 1.5)) ** 10)
+    result = product.estimate(list(x), lambda x: (x @ diagonal) ** 2, rng=rng)
+    assert covers(result, truth)
+    assert not covers(result, 0.325)  # what Gaussian factors would give
+
+
+def test_twenty_kinks(rng):
+    result = product.estimate(list(rng.laplace(size=(20, 2000))), np.square, rng=rng)
+    assert covers(result, 2 / 20**2)
+    assert not covers(result, 2 / 20)
+
+
+def test_a_shared_spike_is_measured_on_a_line_and_refused_beside_other_columns(rng):
+    x = rng.normal(size=(3, 2000, 2))
+    x[..., 0] = np.where(rng.random((3, 2000)) < 0.03, 5 + 0.02 * x[..., 0], x[..., 0])
+    u = np.linspace(-6, 6, 20_001)
+    density = 0.97 * stats.norm.pdf(u) + 0.03 * stats.norm.pdf(u, 5, 0.02)
+    assert covers(product.estimate(list(x[..., 0]), rng=rng), np.average(u, weights=density**3))
+    for rotation in (np.eye(2), [[1, 1], [-1, 1]]):
+        with pytest.raises(OverlapError, match=r"spike.*fusion\.refine"):
+            product.estimate(list(x @ rotation), rng=rng)
+
+
+def test_an_answer_worth_a_handful_of_draws_is_refused(rng):
+    z = rng.normal(size=(10, 1000, 12))
+    z[..., 1:] += z[..., :1] ** 2  # no axes make these independent
+    with pytest.raises(OverlapError, match=r"worth only.*fusion\.refine"):
+        product.estimate(list(z), rng=rng)
+    assert product.estimate(list(z), rng=rng, extrapolate=True).effective_draws < 10
+
+
+def test_an_h_with_no_mean_is_refused(rng):
+    with pytest.raises(MixingError, match="tails so heavy"):
+        product.estimate(list(rng.normal(size=(2, 4000))), lambda x: x**-2.0, rng=rng)
+
+
+def test_an_event_never_seen_has_an_error_in_the_units_of_h(rng):
+    missed = stats.truncnorm(-4, 4).rvs((2, 4000), random_state=rng) * np.sqrt(2)
+    result = product.estimate(list(missed), lambda x: 1e6 * np.maximum(x - 4, 0), rng=rng)
+    assert covers(result, 1e6 * (stats.norm.pdf(4) - 4 * stats.norm.sf(4)))
+    assert not covers(result, 1e5)
+
+
+def test_quantiles_of_spherical_t_factors(rng):
+    law = stats.multivariate_t(np.zeros(10), df=10)
+    result = product.quantiles([law.rvs(2000, random_state=rng) for _ in range(4)], rng=rng)
+    # The fourth power of this density is a t density with 70 degrees of freedom.
+    assert covers(result, stats.t(70, scale=np.sqrt(10 / 70)).ppf(LEVELS))
+    assert (result.value[0] < -0.5).all()
+
+
+def test_quantiles_where_each_factor_fixes_one_column(rng):
+    factors = [rng.normal(0, sds, (2000, 2)) for sds in ([1, 100], [100, 1])]
+    result = product.quantiles(factors, rng=rng)
+    assert covers(result, stats.norm.ppf(LEVELS))
+    assert not covers(result, 1.5 * stats.norm.ppf(LEVELS))
+
+
+def test_the_median_of_twenty_factors(rng):
+    result = product.quantiles(list(rng.normal(size=(20, 1000))), 0.5, rng=rng)
+    assert covers(result, 0)
+    assert not covers(result, -0.2)
+
+
+def test_the_median_of_rounded_draws_lies_between_their_values(rng):
+    result = product.quantiles(list(rng.normal(0.0103, 0.002, (10, 2000)).round(3)), 0.5, rng=rng)
+    assert covers(result, 0.0103)
+    assert not covers(result, 0.013)
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 2**32 - 1), st.integers(2, 8))
+def test_quantiles_never_cross(seed, count):
+    rng = np.random.default_rng(seed)
+    levels = rng.permutation(np.linspace(0.02, 0.98, 49))
+    factors = list(rng.standard_t(4, size=(count, 300, 2)))
+    result = product.quantiles(factors, levels, rng=rng, extrapolate=True)
+    assert (np.diff(result.value[levels.argsort()], axis=0) >= 0).all()
+
+
+def test_summary_answers_what_can_be_answered(rng):
+    table = product.summary(list(rng.random((10, 1000))), rng=rng)
+    assert covers(table["mean"], 0.5)
+    assert covers(table["sd"], np.sqrt(1 / 12))
+    assert covers(table["quantiles"], LEVELS)
+
+    table = product.summary(rng.normal(size=(500, 2, 1)), rng=rng, probabilities=[1e-7, 0.5])
+    assert covers(table["mean"], 0)
+    assert np.isnan(table["quantiles"].value).tolist() == [[True], [False]]
+    assert np.isinf(table["quantiles"].stderr).tolist() == [[True], [False]]
