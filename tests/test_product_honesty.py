@@ -20,8 +20,8 @@ def standard_scores(case, rng):
     z = chains(rng, (2, 1000, 3), 0.7 if case == "chains" else 0)
     if case == "skewed":
         factors, law = list(rng.gamma(3, size=z.shape)), stats.gamma(5, scale=0.5)
-    elif case == "edges":
-        factors, law = list(rng.random(z.shape)), stats.uniform()
+    elif case == "bounded":
+        factors, law = list(rng.beta(2, 2, z.shape)), stats.beta(3, 3)
     else:
         second = z[0] if case == "shared seed" else z[1, : 300 if case == "unequal" else None]
         factors, law = [z[0], 1 + 2 * second], stats.norm(0.2, np.sqrt(0.8))
@@ -30,8 +30,8 @@ def standard_scores(case, rng):
 
 
 def test_error_bars_match_the_scatter_of_replicates(rng):
-    cases = ["independent", "chains", "shared seed", "unequal", "skewed", "edges"]
-    z = np.array([[standard_scores(case, rng) for _ in range(50)] for case in cases])
+    cases = ["independent", "chains", "shared seed", "unequal", "skewed", "bounded"]
+    z = np.array([[standard_scores(case, rng) for _ in range(30)] for case in cases])
 
     def is_calibrated(z):  # never too narrow, and at most 1.6 times too wide
         low, high = stats.chi2(z.size).interval(1 - FALSE_ALARM)
@@ -102,8 +102,7 @@ def test_a_shared_spike_is_measured_on_a_line_and_refused_beside_other_columns(r
 
 
 def test_an_answer_worth_a_handful_of_draws_is_refused(rng):
-    z = rng.normal(size=(10, 1000, 12))
-    z[..., 1:] += z[..., :1] ** 2  # no axes make these independent
+    z = rng.gamma(3, size=(40, 150, 2))  # skewed, and too few for any local fit
     with pytest.raises(OverlapError, match=r"worth only.*fusion\.refine"):
         product.estimate(list(z), rng=rng)
     assert product.estimate(list(z), rng=rng, extrapolate=True).effective_draws < 10

@@ -18,7 +18,7 @@ _SPIKE = "share a spike that is too narrow for their draws to measure"
 
 
 @dataclass(frozen=True, eq=False)
-class Axis:
+class ExaminedAxis:
     """The draws along one direction, and what windows can and cannot see there."""
 
     direction: Array  # takes a point, less the centre, to this coordinate
@@ -28,11 +28,11 @@ class Axis:
     problem: str = ""  # why no fit can be trusted, if none can
 
 
-def find_axes(factors: Factors, *, with_windows: bool) -> tuple[list[Axis], float]:
+def find_axes(factors: Factors, *, with_windows: bool) -> tuple[list[ExaminedAxis], float]:
     """Return the axes, and the standard error of a small turn of one towards another."""
     p, cov = factors.dim, factors.geometry.cov
     columns = np.diag(np.diag(cov) ** -0.5)
-    plain = list(map(Axis, columns, _lines(factors, columns)))
+    plain = list(map(ExaminedAxis, columns, _lines(factors, columns)))
     if not with_windows or p > MOST_COLUMNS:
         return plain, 0.0
     if p == 1:
@@ -60,21 +60,21 @@ def _lines(factors: Factors, directions: Array) -> list[Line]:
 def _grain(factors: Factors, direction: Array) -> float:
     """Return the width below which windows would see the steps of a lattice."""
     steps = [abs(direction[j]) * np.median(np.diff(c.values)) for j, c in factors.lattices.items()]
-    return float(calibration.RESOLUTION * sum(steps))
+    return float(4 * sum(steps))
 
 
-def _examine(factors: Factors, direction: Array, line: Line, limit: float) -> Axis:
+def _examine(factors: Factors, direction: Array, line: Line, limit: float) -> ExaminedAxis:
     """Narrow the windows as far as it pays to, and look for a gap or a spike there."""
     least = max(limit * line.spread, _grain(factors, direction))
     narrowest = line.narrowest(least, factors.effective.min() ** -0.5)
     if not line.windows((narrowest or line.widest) / calibration.DETAIL, 4).shares.size:
-        return Axis(direction, line, problem=_GAP)
+        return ExaminedAxis(direction, line, problem=_GAP)
     if (spike := _least_spike(line, narrowest or line.widest)) == np.inf:
-        return Axis(direction, line, narrowest)
+        return ExaminedAxis(direction, line, narrowest)
     narrowest = line.narrowest(max(least, spike / 30), 0.0)
     spike = min(spike, _least_spike(line, narrowest or line.widest))
     is_resolved = narrowest and spike >= calibration.DETAIL * narrowest
-    return Axis(direction, line, narrowest, spike, "" if is_resolved else _SPIKE)
+    return ExaminedAxis(direction, line, narrowest, spike, "" if is_resolved else _SPIKE)
 
 
 def _least_spike(line: Line, finest: float) -> float:

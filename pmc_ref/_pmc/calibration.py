@@ -16,13 +16,13 @@ KURTOSIS = 0.09
 #: Correlation between the axes. It biases only the fits that take them for independent.
 CORRELATION = 1.3
 #: Error in the axes themselves, which biases the same fits.
-MISALIGNMENT = 0.7
+MISALIGNMENT = 0.8
 
 #: The share of the linear fit's bias that the quadratic fit keeps.
 QUADRATIC_SHARE = 0.7
 #: A local fit keeps a share in proportion to its width, and all of it at this many standard
 #: deviations of the product.
-GLOBAL_WIDTH = 9.0
+GLOBAL_WIDTH = 7.0
 #: Those are the ones that Gaussian factors would give, but at most this many times the fit's own.
 NARROWER_PRODUCT = 2.0
 #: A response takes the biases of the axes that explain it, and this share more from all alike.
@@ -44,7 +44,7 @@ TAIL_NOISE = 0.4
 #: and no contrast between fits has less than this share of theirs.
 LEAST_NOISE = 0.15
 #: Errors have longer tails than a normal distribution, so every error bar is this much wider.
-MARGIN = 1.08
+MARGIN = 1.05
 #: An answer that is worth fewer exact draws of the product than this is refused.
 FEWEST_EFFECTIVE = 10
 
@@ -56,7 +56,7 @@ WIDEST_CELL = 2.0
 #: D = 0 must be within this many standard deviations of the middle of the cells' tuples.
 FURTHEST_ZERO = 1.5
 #: An axis's direction is uncertain, which blurs the draws. Windows span this many such blurs.
-RESOLUTION = 4.0
+RESOLUTION = 2.5
 #: Windows see a feature in detail if it is this many times as wide as they are.
 DETAIL = 3.0
 #: A factor piles up in a window that has this many times the draws of both its neighbours, by this

@@ -25,7 +25,6 @@ class CellGrid:
         self.free = [j for j in range(factors.dim) if j not in tied]
         #: Takes those columns to units in which the product's covariance is about the identity.
         self.unit = whitener(np.linalg.cholesky(factors.geometry.cov[np.ix_(self.free, self.free)]))
-        self.stays = [_stays(*pair) for pair in zip(factors.points, factors.times, strict=True)]
         # A cell's name is a random 64-bit hash of its integer coordinates.
         self.hash = rng.integers(2**62, size=len(self.free)) * 2 + 1
         hashes = {j: rng.integers(2**62, size=len(tied[j].values)) for j in tied}
@@ -73,50 +72,32 @@ class CellGrid:
         counts = np.array([np.searchsorted(key, names, "right") for key in keys]) - starts
         full = counts.all(axis=0)
         starts, counts = starts[:, full], counts[:, full]
-        visits = counts.astype(float)
-        for k, stays in enumerate(self.stays):
-            if stays is not None:  # the draws of one stay in one cell are as good as copies
-                _, sizes = np.unique(keys[k] | stays[members[k]], return_counts=True)
-                squares = np.r_[0, np.cumsum(sizes.repeat(sizes))]
-                visits[k] *= counts[k] / (squares[starts[k] + counts[k]] - squares[starts[k]])
         shares = tuple_shares(counts)
-        return Regions(members, starts, counts, shares), sparsity(shares, visits)
+        return Regions(members, starts, counts, shares), sparsity(
+            shares, counts / np.c_[self.factors.times]
+        )
 
     def _finest_width(self) -> float | None:
-        """Return the least width at which cells are still well filled, or None if it is not local.
-
-        Long tails inflate the factors' covariances, and with them the unit of width. So the unit
-        shrinks until it is about the spread of the cells' own tuples.
-        """
-        if not self.free:
-            return 0.0 if self._cells(1.0, np.zeros(0))[1] < np.inf else None
-        for _ in range(12):
-            width, cells = self._shrink()
-            if cells is None:
-                break
-            rows = cells.sample(1000, self.rng)
-            z = np.array([draws[:, row] for draws, row in zip(self.whitened, rows, strict=True)])
-            variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(np.hstack(list(z)))))
-            if variances[0] > 0.4 or width < 1e-6:
-                return width if _surround_zero(z) else None
-            stretch = (axes / np.sqrt(variances.clip(1e-6, 1))).T
-            self.unit, self.whitened = stretch @ self.unit, [stretch @ w for w in self.whitened]
-        return None
-
-    def _shrink(self) -> tuple[float, Regions | None]:
-        """Shrink the cells. Wide ones have bias, so they may be sparser than narrow ones."""
+        """Return the least width at which cells are still well filled, if that is local."""
         dim = len(self.free)
+        if not dim:
+            return 0.0 if self._cells(1.0, np.zeros(0))[1] < np.inf else None
         width, found, finest = calibration.WIDEST_CELL, 0.0, None
-        for _ in range(30):
+        while width > 1e-9:
             cells, sparse = self._cells(width, self.rng.random(dim))
+            # Wide cells have bias, so they may be sparser than narrow ones.
             slack = np.clip(3 * width, 0.1, 1.2) / sparse
             if slack < 1:
-                return np.sqrt(found * width), finest
-            found, finest = width, cells
-            if slack < 1.5 or width < 1e-9:
+                found = np.sqrt(found * width)
                 break
-            width /= max(slack ** (0.7 / (dim + (width > 1 / 30))), 1.1)
-        return found, finest
+            found, finest = width, cells
+            # Sparsity grows like a power of the width, so most of the slack goes in one step.
+            width /= max(slack ** (0.7 / (dim + 1)), 1.2)
+        if finest is None:
+            return None
+        rows = finest.sample(1000, self.rng)
+        z = np.array([draws[:, row] for draws, row in zip(self.whitened, rows, strict=True)])
+        return found if _surround_zero(z) else None
 
 
 def _surround_zero(tuples: Array) -> bool:
@@ -129,11 +110,3 @@ def _surround_zero(tuples: Array) -> bool:
         ):
             return False
     return True
-
-
-def _stays(x: Array, time: float) -> Rows | None:
-    """Number a chain's stretches of one autocorrelation time, never splitting a repeated row."""
-    if time < 1.5:
-        return None
-    moved = np.r_[True, (x[1:] != x[:-1]).any(axis=1)]
-    return np.asarray(np.maximum.accumulate(moved * np.arange(len(x))) // round(time))

@@ -9,7 +9,7 @@ from scipy import special
 from pmc_ref._core.checks import Array
 from pmc_ref._core.linalg import pseudo_inverse
 from pmc_ref._pmc import calibration
-from pmc_ref._pmc.axes import Axis
+from pmc_ref._pmc.axes import ExaminedAxis
 from pmc_ref._pmc.factors import Factors
 
 
@@ -23,7 +23,7 @@ class Departure:
 
 
 def departure(
-    factors: Factors, axes: Sequence[Axis], turn: float, *, extrapolate: bool
+    factors: Factors, axes: Sequence[ExaminedAxis], turn: float, *, extrapolate: bool
 ) -> Departure:
     """Measure each factor's departures, less what chance gives, and average them over the factors.
 

@@ -10,7 +10,7 @@ from pmc_ref._pmc import calibration
 from pmc_ref._pmc.blend import Blend, bias_covariance, blend
 from pmc_ref._pmc.fits import Fitter
 from pmc_ref._pmc.readings import Reading, evaluate_near, read_means, read_quantiles
-from pmc_ref._pmc.regression import Regression
+from pmc_ref._pmc.regression import TupleFit
 from pmc_ref._stats.means import effective_draws, require_mean, unit_of, unseen_error
 from pmc_ref._stats.overlap import OVERLAP_REMEDIES, overlap
 from pmc_ref.errors import MixingError, OverlapError, PMCError, Remedy
@@ -41,7 +41,7 @@ class Answer:
 class Estimator:
     """Some fits of the same factors, from which to read any number of estimates."""
 
-    def __init__(self, fitter: Fitter, fits: Sequence[Regression]) -> None:
+    def __init__(self, fitter: Fitter, fits: Sequence[TupleFit]) -> None:
         self.fitter, self.factors, self.fits = fitter, fitter.factors, fits
         self.samples = list(dict.fromkeys(fit.sample for fit in fits))
         #: The consensus points of the least blurred fit, which follow the product roughly.

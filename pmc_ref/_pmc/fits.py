@@ -20,7 +20,7 @@ from pmc_ref._pmc.cells import CellGrid
 from pmc_ref._pmc.departure import departure
 from pmc_ref._pmc.factors import Factors
 from pmc_ref._pmc.pairing import Rows, random_pairings
-from pmc_ref._pmc.regression import Regression, TupleSample
+from pmc_ref._pmc.regression import TupleFit, TupleSample
 from pmc_ref._stats.overlap import OVERLAP_REMEDIES
 from pmc_ref.errors import OverlapError, Remedy
 
@@ -53,7 +53,7 @@ class Fitter:
             raise objection
         self.only_cells = self.needs_ties or bool(objection and not extrapolate)
 
-        self.axes, turn = find_axes(factors, with_windows=not self.only_cells)
+        self.axes, turn = find_axes(factors, with_windows=not self.needs_ties)
         self.to_axes = np.array([axis.direction for axis in self.axes])
         for axis in self.axes:
             if axis.problem and not extrapolate:
@@ -67,7 +67,7 @@ class Fitter:
         vouched = bool(objection and extrapolate)
         self.departure = departure(factors, self.axes, turn, extrapolate=vouched)
 
-    def default_fits(self, responses: int) -> list[Regression]:
+    def default_fits(self, responses: int) -> list[TupleFit]:
         """Return the fits for so many responses, in order of their blur."""
         geometry = self.factors.geometry
         fits = self.fits_with(geometry.consensus, geometry.terms, responses)
@@ -75,7 +75,7 @@ class Fitter:
 
     def fits_with(
         self, consensus: Consensus, terms: Terms, responses: int, misfit: float = 0.0
-    ) -> list[Regression]:
+    ) -> list[TupleFit]:
         """Return the fits on whole tuples. `misfit` is a bias that even Gaussian factors have."""
         biases = np.array([np.hypot(self.departure.shape, misfit), self.departure.dependence])
         fits = [] if self.only_cells else self._global_fits(consensus, terms, biases, responses)
@@ -87,14 +87,14 @@ class Fitter:
                 (self.grid.width or 0) * np.linalg.norm(sides, axis=1), points
             )
             name = "local, in cells" if self.grid.free else "exact ties"
-            fits.append(Regression(name, sample, blur * biases))
+            fits.append(TupleFit(name, sample, blur * biases))
         if not fits:
             raise OverlapError("too few tuples agree", remedies=[Remedy("use more draws")])
         return fits
 
     def _global_fits(
         self, consensus: Consensus, terms: Terms, biases: Array, responses: int
-    ) -> list[Regression]:
+    ) -> list[TupleFit]:
         count, p, size = len(self.factors), self.factors.dim, max(self.factors.sizes)
         # Pairing adds a variance of about Kp / 2 over the number of tuples. Enough are taken that
         # it is small beside the draws' own, or beside the bias.
@@ -108,15 +108,15 @@ class Fitter:
             columns.append(terms(tuples, points[-1]))
         sample, x = self._sample(np.vstack(points), np.hstack(pairings)), np.hstack(columns)
         return [
-            Regression("global linear", sample, biases, x[:1]),
-            Regression("global quadratic", sample, calibration.QUADRATIC_SHARE * biases, x),
+            TupleFit("global linear", sample, biases, x[:1]),
+            TupleFit("global quadratic", sample, calibration.QUADRATIC_SHARE * biases, x),
         ]
 
-    def _window_fits(self, responses: int) -> Iterator[Regression]:
+    def _window_fits(self, responses: int) -> Iterator[TupleFit]:
         """Yield local fits whose points take each coordinate from a tuple near D = 0 along it."""
         factors, rng = self.factors, self.rng
         count, p, longest = len(factors), factors.dim, max(factors.sizes)
-        if not all(axis.narrowest for axis in self.axes):
+        if self.only_cells or not all(axis.narrowest for axis in self.axes):
             return
         narrow = np.array([axis.narrowest for axis in self.axes])
         wide = np.sqrt(narrow * [axis.line.widest for axis in self.axes])
@@ -135,7 +135,7 @@ class Fitter:
                 [self._share_of_bias(widths, points) * self.departure.shape, dependence]
             )
             sample = self._sample(points, rows)
-            yield Regression("local, along each axis", sample, biases)
+            yield TupleFit("local, along each axis", sample, biases)
 
     def _batches(self, pairings: Iterable[Rows]) -> Iterator[Array]:
         """Yield the pairings' tuples, a few thousand at a time, which keeps memory small."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws
-from pmc_ref._stats.repeats import column_kind, grid_step, spikes
+from pmc_ref._stats.repeats import FEW_VALUES, column_kind, grid_step, spikes
 from pmc_ref.errors import PMCError, Remedy
 
 #: A lattice whose step is below this many of the product's standard deviations counts as a line.
@@ -36,7 +36,7 @@ def find_lattices(factors: Sequence[Draws], sds: Array) -> dict[int, Lattice]:
         kinds = {column_kind(a, b), column_kind(b, a)}
         if kinds <= {"discrete", "rounded"}:
             values = _distinct(np.concatenate([factor.points[:, j] for factor in factors]), sd)
-            is_coarse = np.median(np.diff(values)) > FINE_STEP * sd
+            is_coarse = len(values) <= FEW_VALUES or np.median(np.diff(values)) > FINE_STEP * sd
             needs_ties = bool(is_coarse or np.intersect1d(spikes(a), spikes(b)).size)
             found[j] = Lattice(values, needs_ties, grid_step(values) * ("discrete" not in kinds))
         elif "atom" in kinds and (atoms := np.intersect1d(spikes(a), spikes(b))).size:

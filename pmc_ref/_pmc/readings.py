@@ -10,7 +10,7 @@ from scipy import spatial, special
 from pmc_ref._core.checks import Array, PointFunction, evaluate_h
 from pmc_ref._pmc import calibration
 from pmc_ref._pmc.blocks import widening_of
-from pmc_ref._pmc.regression import Regression
+from pmc_ref._pmc.regression import TupleFit
 from pmc_ref._stats.quantiles import quantile_errors, weighted_quantiles
 
 #: A fit's quantile function is tabulated at these probabilities, and at those asked for.
@@ -27,7 +27,7 @@ class Reading:
     sums: Array  # (q, blocks): the blocks' influence, which gives the covariance with other fits
 
 
-def read_means(fit: Regression, responses: Array) -> Reading:
+def read_means(fit: TupleFit, responses: Array) -> Reading:
     """Read the means of `responses` ``(q, n)`` at D = 0."""
     sums, variance = fit.influence(responses)
     first = responses[:, :1]  # taking it off keeps a constant exact
@@ -36,7 +36,7 @@ def read_means(fit: Regression, responses: Array) -> Reading:
     return Reading(value, widening * np.sqrt(variance), spread, widening[:, np.newaxis] * sums)
 
 
-def read_quantiles(fit: Regression, x: Array, levels: Array) -> Reading:
+def read_quantiles(fit: TupleFit, x: Array, levels: Array) -> Reading:
     """Read the quantiles of the coordinates `x` ``(p, n)``. Levels vary slowest in the result."""
     grid = np.union1d(_LEVELS, levels)
     tables = [weighted_quantiles(row, fit.weights, grid) for row in x]

@@ -23,7 +23,7 @@ class TupleSample:
     membership: sparse.csc_array  # (blocks, n): the blocks that their draws are in
 
 
-class Regression:
+class TupleFit:
     """One fit: on `terms` ``(terms, n)``, or on a constant alone.
 
     `biases` ``(2, p)`` is the bias to expect along each axis, from the factors' shapes along it and
