@@ -16,7 +16,7 @@ from pmc_ref.validate._betting import Bets
 from pmc_ref.validate._budget import Budget
 from pmc_ref.validate._fitted_draws import Thinner, read_fit
 from pmc_ref.validate._model import DataSets, Model, Parameters, Prior
-from pmc_ref.validate._ranks import Case, Outcome, Ranks
+from pmc_ref.validate._ranks import Case, FitOutcome, Ranks
 from pmc_ref.validate._report import Evidence, Judge, Report
 from pmc_ref.validate._stages import is_quiet, noting_time
 from pmc_ref.validate._subject import Function, Impossible, UserStatistics, own_stream
@@ -183,7 +183,7 @@ class Calibration:
         self.sd = np.array([s.shape.sd for s in self.statistics])
         guess = np.where(self.ranks.is_averaged, 0.1, 1) * self.sd**2
         self.bets = Bets(shares / shares.sum(), judge.alpha, guess)
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[FitOutcome] = []
         self.effects: list[Array] = []  # of the allowed bias on the payoffs, in some of the fits
 
     def add(self, theta: Array, data: DataSets, fits: list[Array], left: int) -> None:

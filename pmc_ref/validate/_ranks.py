@@ -83,7 +83,7 @@ class Case(NamedTuple):
     simulated: Array  # the quantities of new pairs, from `Ranks.given_the_data`
 
 
-class Outcome(NamedTuple):
+class FitOutcome(NamedTuple):
     """What one fit showed."""
 
     payoffs: Array
@@ -224,7 +224,7 @@ class Ranks:
             rows.append((z * whitened).sum(axis=0).round(9))
         return np.array(rows)
 
-    def judge_fit(self, case: Case, truth: Array, thinned: Array) -> Outcome:
+    def judge_fit(self, case: Case, truth: Array, thinned: Array) -> FitOutcome:
         """Return the payoffs of one fit, given its true parameter and its independent draws."""
         points, draws, count = np.vstack([truth, thinned]), _some(case.draws), len(self.names)
         values = self._among_themselves(points, _repeated(case.data, len(points)))
@@ -232,7 +232,9 @@ class Ranks:
         ranked = _shares(self._residuals(case), case.simulated)
         within = special.ndtri(ranked[:, :count].mean(axis=0)).var(axis=1)
         width = 12 * _shares(draws.T, self._prior).mean(axis=0).var(axis=1)
-        return Outcome(self._payoffs(own, ranked), own[:, :count, 0], within, width, len(thinned))
+        return FitOutcome(
+            self._payoffs(own, ranked), own[:, :count, 0], within, width, len(thinned)
+        )
 
     def effect_of_bias(self, case: Case, bias: float) -> Array:
         """Return how far a shift and a stretch by `bias` of a fit's spread can move each payoff."""
