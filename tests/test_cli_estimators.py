@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from pmc_ref import cli, product
+from pmc_ref.cli._output import OPTIONS
 from pmc_ref.results import Estimate
 from tests.tolerance import agrees
 
@@ -61,3 +62,19 @@ def test_a_refusal_by_both_advises_neither(combine, rng):
     assert "fusion: " in message
     assert "product: " in message
     assert "--estimator" not in message
+
+
+def test_the_advice_to_extrapolate_works(combine, rng):
+    factors = [rng.normal(mean, 1, 4000) for mean in (0, 12)]
+    assert "--extrapolate" in combine(factors)
+    mean = combine(factors, "--extrapolate")["mean"]
+    assert agrees(mean["value"], 6, mean["stderr"])
+    assert not agrees(mean["value"], 8, mean["stderr"])
+
+
+def test_every_option_in_a_remedy_exists(capsys):
+    for command in ("combine", "check", "refine"):
+        cli.main([command, "--help"])
+    described = capsys.readouterr().out.split()
+    options = {word for text in OPTIONS.values() for word in text.split() if word.startswith("--")}
+    assert options <= set(described)

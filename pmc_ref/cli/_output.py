@@ -23,6 +23,7 @@ OPTIONS = {
     "fusion.estimate": "--estimator fusion",
     "product.estimate": "--estimator product",
     "fusion.refine": "pmc-ref refine",
+    "extrapolate=True": "--extrapolate",
     "size= in refine": "--points",
     "check_kernel": "--starts",
     "check_runs": "--runs",
@@ -31,18 +32,6 @@ OPTIONS = {
     "independent_reference=True": "--independent-reference",
     "tolerance=": "--tolerance",
     "allowed=": "--allowed",
-}
-#: The library's messages name Python's arguments; these are the options that stand for them.
-_OPTIONS = {
-    r"product\.estimate\(\.\.\., regressor=product\.ols\)": r"Python's \g<0>",
-    r"use product\.estimate\b(?!\()": "use --estimator product",
-    r"use fusion(\.estimate)?\b(?![.(])": "use --estimator fusion",
-    r"\b(columns|bounds|tolerance)=": r"--\1",
-    r"\bGive bounds\b": "Give --bounds",
-    r"\bindependent=True": "--independent",
-    r"\bindependent_reference=True": "--independent-reference",
-    r"\btry check_kernel\b": "try --starts",
-    r"\bshared_prior\b": "--shared-prior",
 }
 
 
@@ -70,15 +59,9 @@ def as_option(remedy: Remedy) -> str:
     return f"{remedy} in Python" if remedy.means else remedy.action
 
 
-def in_shell_terms(message: str) -> str:
-    for pattern, option in _OPTIONS.items():
-        message = re.sub(pattern, option, message)
-    return message
-
-
 def complain(message: str) -> None:
     """Print an error as one line."""
-    line = in_shell_terms(message).replace("\n", " ")
+    line = message.replace("\n", " ")
     print(printable(f"pmc-ref: {line}", sys.stderr), file=sys.stderr)
 
 

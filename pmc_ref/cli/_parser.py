@@ -60,6 +60,11 @@ def _combine(parser: argparse.ArgumentParser) -> None:
         help="product: regression, with no model of the factors; fusion: fitted densities "
         "(default: fusion checked by product, or whichever of them can answer)",
     )
+    add(
+        "--extrapolate",
+        action="store_true",
+        help="the factors are known to be Gaussian, so let product reach beyond their draws",
+    )
     _plot(parser, "the factors and their product")
 
 

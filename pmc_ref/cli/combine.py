@@ -45,17 +45,19 @@ def run(options: Namespace) -> int:
 
     def by_product() -> Results:
         draws = [factor.draws for factor in factors if isinstance(factor, Source)]
-        settings = {"probabilities": options.quantiles}
+        settings = {"probabilities": options.quantiles, "extrapolate": options.extrapolate}
         # A generator of its own gives the same answer whether or not fusion ran first.
         with progress_bar("regressing", None, show=on_terminal()):
             return product.summary(draws, rng=np.random.default_rng(options.seed), **settings)
 
     estimators = {"fusion": by_fusion, "product": by_product}
     only_fusion = _needs_fusion(factors, options)
+    if options.extrapolate and (only_fusion or options.estimator == "fusion"):
+        raise PMCError(f"--extrapolate is for Product Monte Carlo, not {only_fusion or 'fusion'}")
     if only_fusion and options.estimator == "product":
         raise PMCError(f"{only_fusion} needs --estimator fusion")
-    if options.estimator:
-        estimators = {options.estimator: estimators[options.estimator]}
+    if chosen := "product" if options.extrapolate else options.estimator:
+        estimators = {chosen: estimators[chosen]}
     elif log_prior or not all(isinstance(factor, Source) for factor in factors):
         del estimators["product"]
     try:
@@ -83,6 +85,7 @@ def _needs_fusion(factors: list[Factor], options: Namespace) -> str | None:
     reasons = {
         "a summary": any(isinstance(factor, fusion.Summary) for factor in factors),
         "--bounds": options.bounds,
+        "--log-density": options.log_density,
         "--shared-prior": options.shared_prior,
         "--output": options.output,
     }
@@ -124,5 +127,6 @@ def _summaries(
 def _in_context(error: PMCError, paths: list[Path], needs_fusion: str | None) -> PMCError:
     """Say which file each factor is, and leave out advice that this input rules out."""
     files = brief([f"factor {k} is {paths[k]}" for k in error.factors])
-    remedies = [r for r in error.remedies if not (needs_fusion and r.means == "product.estimate")]
+    ruled_out = ("product.estimate", "extrapolate=True") if needs_fusion else ()
+    remedies = [remedy for remedy in error.remedies if remedy.means not in ruled_out]
     return PMCError(f"{error.cause} ({files})" if error.factors else error.cause, remedies=remedies)
