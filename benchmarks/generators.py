@@ -68,6 +68,11 @@ def confirm(law, first, draws):
     points = np.quantile(first[np.isfinite(first)], levels, method="lower").astype(float)
     if not is_discrete:
         blur = 1000 * np.finfo(draws.dtype).eps
+        value, copies = stats.mode(x)
+        if copies > 10 and len(x) * law.pdf(value) * max(blur * abs(value), 1e-300) < 0.01:
+            return (
+                f"{copies / len(x):.2%} of draws are exactly {value:g}, where the density is finite"
+            )
         points = np.r_[points * (1 - blur), points * (1 + blur), 1e-30, law.ppf([0.001, 0.999])]
         points = points[np.abs(points) > 1000 * np.finfo(draws.dtype).tiny]
     points = np.unique(points[np.isfinite(points)])
@@ -86,6 +91,8 @@ def confirm(law, first, draws):
     # The density is a second witness, in case it is the CDF that is wrong.
     if not is_discrete:
         cuts = [start, *points[(points > start) & (points < end)][::8], end]
+        if 0 <= 100 * start < end:  # a pole at zero spreads its mass over many decades
+            cuts = sorted([*cuts, *np.geomspace(max(start, 1e-300), end, 150)])
         mass = sum(integrate.quad(law.pdf, a, b, limit=30)[0] for a, b in pairwise(cuts))
         return f"{proof} and the density {mass:.4g}"
     if end - start < 1e6:
