@@ -23,8 +23,7 @@ MOVES = {
     "bend": (WARMUP + "bend.find", []),
     "slide": (WARMUP + "slide.find", []),
     "warp": (WARMUP + "student.fit_warped", None),
-    "axis": (WARMUP + "jumps._axis_walks", []),
-    "bands": (WARMUP + "jumps._by_density", None),
+    "bands": (WARMUP + "student.fit_bands", None),
     "spread": (WARMUP + "stages.spread", None),
 }
 

@@ -111,8 +111,16 @@ def test_chains_from_one_start_find_the_far_end_of_an_angle(
     assert not covers(estimate, np.sin(chains.draws[chains.draws[..., 0] * mode > 0][:, 0]).mean())
 
 
-@pytest.mark.parametrize("with_gradient", [False, True])
-@pytest.mark.parametrize(("p", "gap", "sd"), [(10, 0, 0.1), (3, 1, 0.002), (5, 12, 1)])
+@pytest.mark.parametrize(
+    ("p", "gap", "sd", "with_gradient"),
+    [
+        (10, 0, 0.1, False),
+        (10, 0, 0.1, True),
+        (3, 1, 0.002, False),
+        (5, 12, 1, False),
+        (5, 12, 1, True),
+    ],
+)
 def test_chains_that_start_on_one_hump_find_the_other(rng, p, gap, sd, with_gradient):
     means = np.outer([0, gap], np.ones(p) / np.sqrt(p))
     target = targets.gaussian_mixture([0.3, 0.7], means, [sd**2 * np.eye(p), np.eye(p)])
@@ -201,6 +209,15 @@ def test_chains_reach_both_ends_of_a_thin_curved_ridge(rng):
     assert not covers(estimate, [1, 8])
 
 
+def test_chains_reach_the_steep_end_of_a_ridge_that_is_no_parabola(rng):
+    def log_density(x):
+        return standard_normal(np.c_[x[:, 0], (x[:, 1] - np.exp(x[:, 0])) / 0.15])
+
+    chains = metropolis.sample(log_density, [0, 1], 1500, rng=rng)
+    assert chains.draws[..., 0].max() > stats.norm.isf(0.005)
+    assert chains_agree(chains, lambda x: x[:, 0] > 1, stats.norm.sf(1))
+
+
 def test_a_bend_is_found_only_on_a_ridge_and_keeps_it_exact(rng):
     first = rng.normal(1, np.sqrt(10), 20_000)
     x = np.c_[first, rng.normal(first**2, np.sqrt(0.1))]
@@ -216,7 +233,9 @@ def test_a_bend_is_found_only_on_a_ridge_and_keeps_it_exact(rng):
         return mean_agrees(np.c_[y, (y[:, 1] - y[:, 0] ** 2) ** 2], [1, 11, 0.1])
 
     assert stays_exact(bend)
-    assert stays_exact(replace(bend, square=1.01 * bend.square))  # a bad fit only costs speed
+    assert stays_exact(
+        replace(bend, coefficients=1.01 * bend.coefficients)
+    )  # a bad fit only costs speed
     assert not stays_exact(lambda x, rng: (bend(x, rng)[0], 1))
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array, PointFunction, as_array, show
 from pmc_ref._samplers.lenient import Density
@@ -116,7 +117,7 @@ def require_agreement(gradient: Gradient, density: Density, x: Array, scales: Ar
 
 
 def _slope_range(
-    density: Density, point: Array, log_q: float, coordinates: Array, steps: Array
+    density: Density, point: Array, log_q: float, coordinates: NDArray[np.intp], steps: Array
 ) -> tuple[Array, Array]:
     """Bound the density's slope along each of `coordinates`.
 

@@ -1,7 +1,7 @@
 """The last stage of warm-up: fit a distribution to the states, and propose jumps drawn from it.
 
-The fit is one Student t, a warped one or a mixture. If it fits badly, steps along the axes, funnels
-and ridges are added. All are refitted on ever longer rounds, until the chains have mixed.
+The fit is one Student t, a warped one or a mixture. If it fits badly, steps along funnels and
+ridges are added. All are refitted on ever longer rounds, until the chains have mixed.
 """
 
 from collections.abc import Iterator
@@ -66,7 +66,7 @@ def add_jumps(
         plain = jump_rate > 0.5 and len(fitted.mixture.weights) == 1
         plain = plain and not slide.poles(np.vstack(kept)[:, :-1]).any()
         seen = [] if plain else [*seen[-2:], np.vstack(kept)]
-        extras = [] if plain else _special_moves(np.vstack(seen), root, effective)
+        extras = [] if plain else _special_moves(np.vstack(seen), effective)
         mixed += memory < 0.2
         if steps is None and mixed >= (1 if plain else 2) and length >= min(job // 16, 1000):
             break
@@ -80,16 +80,9 @@ def add_jumps(
     return mixture([Independence(fitted), *walks, *paths], weights)
 
 
-def _special_moves(records: Array, root: Array, effective: float) -> list[Proposal]:
+def _special_moves(records: Array, effective: float) -> list[Proposal]:
     """Return the moves that reach where a poor fit does not."""
-    bends = bend.find(records[:, :-1], effective)
-    return [*_axis_walks(root), *slide.find(records, effective), *bends]
-
-
-def _axis_walks(root: Array) -> list[RandomWalk]:
-    """Step along one axis, at one of many scales, which lets a chain into a funnel's neck."""
-    stretches = np.concatenate([scale * np.eye(len(root)) for scale in np.geomspace(0.02, 3, 5)])
-    return [RandomWalk(np.linalg.norm(root, axis=1), stretches)]
+    return [*slide.find(records, effective), *bend.find(records[:, :-1], effective)]
 
 
 def _choose(
@@ -121,8 +114,7 @@ def _choose(
         places = student.by_place(whiten(low[:, :-1], local), count)
         yield student.fit(low[:, :-1], root, places, effective)
         if count >= 4:
-            bands = (count * levels).astype(int)
-            yield _by_density(extreme[:, :-1], root, bands, effective)
+            yield student.fit_bands(extreme[:, :-1], root, count, effective)
 
     best: StudentFit = single
     parameters = p * (p + 3) / 2
@@ -140,9 +132,6 @@ def _choose(
     modes = (best if isinstance(best.warp, student.Affine) else single).mixture
     shape = np.tensordot(modes.weights, modes.covs, axes=1)
     return best, root @ np.linalg.cholesky(shape), best_rate
-
-
-_by_density = student.fit
 
 
 def _try_out(run: Run, model: StudentFit, records: Array) -> tuple[float, float]:

@@ -56,7 +56,7 @@ def _dense(x: Array, g: Array) -> tuple[Array, float]:
     variances, axes = np.linalg.eigh(whitened.T @ whitened)
     variances = np.maximum(variances, _MAX_REACH**-4)
     # QR makes the root triangular without squaring its condition number.
-    root = np.linalg.qr((x_root @ axes * variances**-0.25).T, mode="r").T
+    root = np.linalg.qr((x_root @ axes * variances**-0.25).T).R.T
     root *= np.sign(np.diag(root))
     # Noise inflates the largest eigenvalue, so measure the spread along the root's own axes.
     spreads = np.linalg.norm(np.linalg.solve(root, x_root), axis=1)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array, show
 from pmc_ref._core.linalg import whiten
@@ -98,7 +99,7 @@ def _has_settled(history: list[tuple[Array, Array]]) -> bool:
     )
 
 
-def holds_mass(log_q: Array, sizes: Array, p: int) -> Array:
+def holds_mass(log_q: Array, sizes: Array, p: int) -> NDArray[np.bool_]:
     """Tell which chains may be in a part of the target that matters.
 
     A part's mass is about its density times its volume, and a chain's step size measures its

@@ -17,7 +17,7 @@ from pmc_ref._samplers.warmup.settle import Run, Tuner, as_matrix, holds_mass, s
 _RADII = np.geomspace(0.5, 1000, 30)
 _RANDOM_RAYS = 16
 #: Scattered chains go as far as they would under q ** (1 / temperature), for this range of those.
-_TEMPERATURES = (10, 1000)
+_COOLEST, _HOTTEST = 10, 1000
 
 
 def is_one_start(x: Array, scales: Array) -> bool:
@@ -76,7 +76,7 @@ def _outposts(
 
     if scatter:
         others = np.arange(2 * quarter - len(found)) % _RANDOM_RAYS
-        temperatures = np.exp(run.rng.uniform(*np.log(_TEMPERATURES), (len(others), 1)))
+        temperatures = _COOLEST * (_HOTTEST / _COOLEST) ** run.rng.random((len(others), 1))
         # No further than under a normal density, however heavy the tails.
         within = (log_q[others] > top - p * temperatures / 2) & (temperatures > _RADII**2)
         furthest = np.where(within, _RADII, 0).argmax(axis=1)

@@ -42,7 +42,7 @@ def tune(
     with progress_bar("warm-up", steps, show=progress and steps != 0) as report:
         run = Run(transition, density, rng, x[rows], log_q[rows], report)
         if steps is not None and steps < _LEAST_STEPS:
-            proposal = tuner.frozen()
+            proposal: Proposal = tuner.frozen()
         else:
             limit = tuner.patience if steps is None else steps // 2
             settle(run, tuner, limit)

@@ -89,6 +89,11 @@ def fit(x: Array, root: Array, groups: NDArray[np.intp], effective: float) -> St
     return StudentFit(replace(model, weights=weights, df=df), warp)
 
 
+def fit_bands(x: Array, root: Array, count: int, effective: float) -> StudentFit:
+    """Fit a mixture that starts from `count` bands of points, which are in order of density."""
+    return fit(x, root, np.arange(len(x)) * count // len(x), effective)
+
+
 def fit_warped(x: Array, effective: float, max_df: float) -> StudentFit | None:
     """Fit one t to the points' normal scores, unless ties leave the scores undefined."""
     knots = np.sort(x.T)[:, (special.ndtr(_SCORES) * len(x)).astype(int)]
