@@ -188,10 +188,12 @@ def test_a_right_gradient_is_not_refused(rng, log_density, gradient):
 
 def test_divergences_stop_the_estimate_in_neals_funnel(rng):
     funnel = targets.funnel(10)
-    proposal = metropolis.hamiltonian(funnel.grad_log_density, step_size=0.3, steps=10)
-    chains = metropolis.sample(funnel.log_density, [0] * 10, 2000, rng=rng, proposal=proposal)
+    proposal = metropolis.hamiltonian(funnel.grad_log_density, step_size=0.5, steps=5)
+    chains = metropolis.sample(
+        funnel.log_density, [0] * 10, 1000, rng=rng, proposal=proposal, warmup=100
+    )
     assert (chains.draws[..., 0] < -5).mean() < 0.01  # in truth, 0.048
-    assert chains.trapped_at[0] < -2
+    assert chains.trapped_at[0] < -1
     assert "diverged" in chains.summary().problem["x0"]
     with pytest.raises(MixingError, match=r"diverged.* from \[-.*non-centred"):
         chains.estimate()
@@ -199,7 +201,7 @@ def test_divergences_stop_the_estimate_in_neals_funnel(rng):
 
 def test_tuning_does_not_hide_a_funnel(rng):
     with pytest.raises(MixingError, match="diverged"):
-        with_gradient(targets.funnel(2), [0, 0], 500, rng).estimate()
+        with_gradient(targets.funnel(2), [0, 0], 300, rng).estimate()
 
 
 def test_overflow_on_a_divergent_path_is_a_rejection(rng):

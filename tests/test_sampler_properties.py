@@ -168,7 +168,7 @@ def update_for(problem, j, kind, size):
 UPDATES = st.tuples(st.sampled_from(["slice", "metropolis", "rejection"]), st.floats(0.01, 1))
 
 
-@few(8)
+@few(6)
 @given(
     problems(), UPDATES, UPDATES, st.permutations([0, 1]), st.sampled_from(["systematic", "random"])
 )

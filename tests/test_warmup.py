@@ -85,7 +85,7 @@ def test_one_chain_is_tuned_as_well_as_many(rng):
 def test_a_mode_that_one_chain_of_64_starts_in_gets_its_weight(rng, weight):
     means = np.outer([0, 10], np.ones(5))
     target = targets.gaussian_mixture([1 - weight, weight], means, [np.eye(5)] * 2)
-    chains = metropolis.sample(target.log_density, means[1 * (np.arange(64) == 7)], 1500, rng=rng)
+    chains = metropolis.sample(target.log_density, means[1 * (np.arange(64) == 7)], 5000, rng=rng)
     estimate = chains.estimate(lambda x: x[:, 0] > 5)
     assert covers(estimate, weight)
     assert not covers(estimate, 0)
@@ -129,6 +129,13 @@ def test_chains_that_start_on_one_hump_find_the_other(rng, p, gap, sd, with_grad
     estimate = chains.estimate(lambda x: x[:, 0] ** 2)
     assert covers(estimate, 0.3 * sd**2 + 0.7 * (1 + gap**2 / p))
     assert not covers(estimate, sd**2)
+
+
+def test_spreading_takes_no_chain_from_a_mode_that_it_alone_holds(rng):
+    means = np.array([[0, 0, 0], [12, 0, 0], [500, -400, 300]])
+    target = targets.gaussian_mixture([2, 1, 1], means, [np.eye(3)] * 3)
+    chains = metropolis.sample(target.log_density, means[[0, 2] + [0, 1] * 15], 1000, rng=rng)
+    assert (chains.draws[..., 0] > 100).any()
 
 
 def test_a_mode_of_no_weight_keeps_no_chain(rng):

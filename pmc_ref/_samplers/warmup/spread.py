@@ -9,6 +9,7 @@ others go far out at random, to climb whatever hump is nearest (Gelman and Rubin
 import numpy as np
 
 from pmc_ref._core.checks import Array
+from pmc_ref._core.linalg import whiten
 from pmc_ref._samplers.lenient import errors_as_nan, nan_as_outside
 from pmc_ref._samplers.proposals import stretch
 from pmc_ref._samplers.warmup.settle import Run, Tuner, as_matrix, holds_mass, settle
@@ -34,12 +35,14 @@ def spread(
     heights = np.concatenate([start_log_q, run.log_q])
     centre = np.concatenate([start, run.x])[heights.argmax()]
     points, log_q = _outposts(run, centre, heights.max(), tuner.spreads(), scatter=scatter)
-    if len(points) and run.steps < limit:
-        # Every other chain stays, so that even the first few are of both kinds.
-        rows = 1 + 2 * np.arange(len(points))
+    # Only chains on the central hump can be spared. Every other one of those stays, so that even
+    # the first few are of both kinds.
+    distances = np.linalg.norm(whiten(run.x - centre, as_matrix(tuner.spreads())), axis=1)
+    rows = np.flatnonzero(distances < 3 * np.sqrt(len(centre)) + 2)[1::2][: len(points)]
+    if len(rows) and run.steps < limit:
         home_x, home_log_q, home_sizes = run.x[rows], run.log_q[rows], tuner.sizes[rows]
         run.x, run.log_q = run.x.copy(), run.log_q.copy()
-        run.x[rows], run.log_q[rows] = points, log_q
+        run.x[rows], run.log_q[rows] = points[: len(rows)], log_q[: len(rows)]
         settle(run, tuner, min(limit, 3 * run.steps + 20))
         # Those that found nothing of weight come back.
         back = ~holds_mass(run.log_q, tuner.sizes, len(centre))[rows]
