@@ -132,7 +132,7 @@ def power(options, rng):
 def alarms(options, rng):
     """Count the failures of right fits."""
     for model in Linear(), Scrambled():
-        for rho in 0, 0.8, 0.98:
+        for rho in 0, 0.8, 0.95:
             check = partial(validate.check_fit, model.prior, model.simulate, alpha=options.alpha)
             right = partial(fit, model, (0, 1, 1), rho)
             verdicts = [

@@ -84,6 +84,7 @@ class Thinner:
         self.has_thinned = False
         self._sum: Any = 0.0
         self._count = 0
+        self._times: list[float] = []  # the autocorrelation times of the fits that were thinned
 
     def __call__(self, chains: Array, rng: np.random.Generator) -> Array:
         """Return nearly independent draws ``(n, p)`` from ``(chains, draws, p)``."""
@@ -93,7 +94,12 @@ class Thinner:
         if max(own.max(), self._sum.max() / np.sqrt(self._count)) < _SIGNIFICANT:
             return chains.reshape(-1, p)
         self.has_thinned = True
-        effective = _effective_size(chains) if length >= 8 else 0
+        # Earlier fits set the spacing. A chain's own estimate looks best when the chain happens to
+        # be too narrow, which would bias the ranks; so it counts only if it is far worse.
+        time = count * length / max(_effective_size(chains) if length >= 8 else 0, 1)
+        usual = np.quantile(self._times[-100:], 0.75) if len(self._times) >= 4 else np.inf
+        effective = count * length / max(usual, time / 2)
+        self._times.append(time)
         # One draw of a chain has a uniform rank, however slowly the chain mixes.
         kept = int(effective / count / _SPACING) if effective >= _TRUSTED_ESS else 1
         kept = int(np.clip(kept, 1, length))
