@@ -238,6 +238,12 @@ def test_ordinary_chains_are_never_doubted(correlation, rng):
         assert as_draws(x.reshape(-1, 8)).values.shape == (1, x.size // 8, 8)
 
 
+def test_a_shrinking_spread_is_not_taken_for_a_layout(rng):
+    spread = np.exp(-np.arange(4000) / 100)[:, np.newaxis]
+    for _ in range(20):
+        assert as_draws(spread * rng.choice([-1, 1], (4000, 8))).values.shape == (1, 4000, 8)
+
+
 def test_faults_of_a_sampler_are_not_taken_for_a_layout(rng):
     x = rng.normal(size=(1, 1000, 2))
     copies, apart = x.repeat(4, axis=0), rng.normal(size=(8, 100, 2)) + np.arange(8)[:, None, None]

@@ -147,7 +147,9 @@ def _interleaved(rows: Array) -> int:
     for column, rho in zip(x.T, np.fft.irfft(power)[:, 1 : size // 3] / size, strict=True):
         period = int(rho.argmax()) + 1
         below, height = rho[: period - 1], rho[period - 1]
-        if period < 3 or height - below.max() < _SIGNIFICANT / np.sqrt(size):
+        # An autocorrelation is noisier where the spread changes, as it does in nested sampling.
+        error = np.sqrt(max(np.mean((column[1:] * column[:-1]) ** 2), 1) / size)
+        if period < 3 or height - below.max() < _SIGNIFICANT * error:
             continue
         # Values that come round again exactly are a fault of their generator, and not chains.
         step = np.mean((column[period:] - column[:-period]) ** 2) / 2
