@@ -10,9 +10,12 @@ large errors. ``python -m benchmarks.calibration product --set NAME=VALUE`` show
 SHAPE = 0.75
 #: Shape too slight to see, in standard errors of that distance.
 UNSEEN_SHAPE = 0.38
-#: Mardia's skewness and kurtosis of the normal scores, which show dependence between the axes.
-SKEWNESS = 0.27
-KURTOSIS = 0.09
+#: Skewness and kurtosis of the normal scores, which show dependence between the axes. They count
+#: where they exceed chance by `CLEAR` standard errors.
+SKEWNESS, KURTOSIS, CLEAR = 0.5, 0.5, 2.0
+#: A factor's shape in a direction of its own, beyond this many times p / n, which a search finds
+#: by chance in n Gaussian draws.
+HIDDEN_SHAPE, SEARCH_CHANCE = 3.0, 3.0
 #: Correlation between the axes. It biases only the fits that take them for independent.
 CORRELATION = 1.3
 #: Error in the axes themselves, which biases the same fits.

@@ -7,10 +7,12 @@ import numpy as np
 from scipy import special
 
 from pmc_ref._core.checks import Array
-from pmc_ref._core.linalg import pseudo_inverse
 from pmc_ref._pmc import calibration
 from pmc_ref._pmc.axes import ExaminedAxis
 from pmc_ref._pmc.factors import Factors
+
+#: One over the variances of the two `_contrasts` of a Gaussian.
+_ODD, _EVEN = 72 / (8 * 3**0.5 - 9), 48 / (16 * 3**0.5 - 27)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,54 +33,102 @@ def departure(
     counts for more the further out the product lies, unless the user vouches for the tails.
     `turn` is the standard error of the angle between two axes.
     """
-    p, geometry = factors.dim, factors.geometry
-    shape, unseen, dependence, correlation, offsets = np.zeros((5, p))
-    for k, effective in enumerate(factors.effective):
-        weights = np.array([axis.line.weights[k] for axis in axes])
-        u = np.array([axis.line.draws[k] for axis in axes])
-        mean, sd = u.mean(axis=1), u.std(axis=1)
-        offset = geometry.offsets[k] @ geometry.precisions[k] @ geometry.offsets[k] / p
-        reach, reach_along = (1, 1) if extrapolate else (1 + offset, 1 + (mean / sd) ** 2)
+    p, geometry, lines = factors.dim, factors.geometry, [axis.line for axis in axes]
+    # Arrays have a row for each factor, and a column for each axis.
+    weights, chance = np.transpose([line.weights for line in lines]), 1 / np.c_[factors.effective]
+    offset = np.c_[
+        np.einsum("ki,kij,kj->k", geometry.offsets, geometry.precisions, geometry.offsets)
+    ]
+    along = [np.array(draws) for draws in zip(*(line.draws for line in lines), strict=True)]
+    distance, offset_along = np.stack(list(map(_shapes, along)), axis=1)
+    reach, reach_along = (1, 1) if extrapolate else (1 + offset / p, 1 + offset_along)
 
-        distance = _distance_from_gaussian((u - mean[:, np.newaxis]) / sd[:, np.newaxis])
-        shape += weights * reach_along**2 * (distance - 2 / effective)
-        offsets += weights * offset
-        unseen += weights * reach**3 / effective
-        if p > 1:
-            pairs, skewness, kurtosis = _dependence(
-                [axis.line.orders[k] for axis in axes], effective
-            )
-            nonlinear = calibration.SKEWNESS**2 * skewness + calibration.KURTOSIS**2 * kurtosis
-            dependence += weights * reach**2 * nonlinear
-            correlation += weights * reach * pairs
-    shape = calibration.SHAPE**2 * shape.clip(0) + calibration.UNSEEN_SHAPE**2 * unseen
-    # The smooth measure of shape misses a spike, which can hold any share of the product.
+    def average(terms: Array) -> Array:
+        return np.asarray((weights * terms).sum(axis=0).clip(0))
+
+    shape = calibration.SHAPE**2 * average(reach_along**2 * (distance - 2 * chance))
+    shape += calibration.UNSEEN_SHAPE**2 * average(reach**3 * chance)
+    # That smooth measure misses a spike, which can hold any share of the product.
     shape = np.maximum(shape, [axis.spike < np.inf for axis in axes])
-    # A turned axis takes in some of the others: their spread and offsets. Its shape is blurred.
-    misaligned = turn**2 * (2 + (p - 1) * (offsets + len(factors) * shape))
-    correlation = (
-        calibration.CORRELATION**2 * correlation.clip(0) + calibration.MISALIGNMENT**2 * misaligned
-    )
-    return Departure(np.sqrt(shape), np.sqrt(dependence.clip(0)), np.sqrt(correlation))
+    if p == 1:
+        return Departure(np.sqrt(shape), np.zeros(1), np.zeros(1))
+
+    def clear(squares: Array, noise: Array, freedom: int) -> Array:
+        """Average chi-squared terms of mean `noise`, and keep what is clearly more than that."""
+        scatter = np.sqrt(2 / freedom * ((weights * reach**2 * noise) ** 2).sum(axis=0))
+        excess = average(reach**2 * (squares - noise)) - calibration.CLEAR * scatter
+        return np.asarray(excess.clip(0))
+
+    orders = zip(*(line.orders for line in lines), strict=True)
+    pairs, skew, kurtosis = np.stack(list(map(_cumulants, orders, factors.effective)), axis=1)
+    noise = (p - 1) * chance
+    # Skews of one sign add up over the factors. Others count only where the product is off centre.
+    shared = (np.sqrt(weights) * skew).sum(axis=0) ** 2 - calibration.CLEAR**2 * average(2 * noise)
+    skewness = np.maximum(shared, clear(skew**2, 2 * noise, 1))
+    tails = clear(kurtosis, (2 * p + 12) * noise, p)
+    dependence = calibration.SKEWNESS**2 * skewness + calibration.KURTOSIS**2 * tails / (1 + tails)
+    hidden = reach**2 * np.array(list(map(_shape_off_the_axes, along, factors.effective)))
+    dependence += calibration.HIDDEN_SHAPE**2 * hidden.mean(axis=0)
+
+    # A turned axis takes in some of the others' spread and offsets, and its own shape is blurred.
+    misaligned = turn**2 * (2 + (p - 1) * (average(offset / p) + len(factors) * shape))
+    correlation = calibration.CORRELATION**2 * average(reach * (pairs - noise))
+    correlation += calibration.MISALIGNMENT**2 * misaligned
+    return Departure(np.sqrt(shape), np.sqrt(dependence), np.sqrt(correlation))
 
 
-def _distance_from_gaussian(z: Array) -> Array:
-    """Return the chi-squared distance of each standardised row of `z`, along two functions.
+def _shapes(u: Array) -> Array:
+    """Return each row's chi-squared distance from a Gaussian, and the squared z-score of zero."""
+    mean, sd = u.mean(axis=1), u.std(axis=1)
+    odd, even, _ = _contrasts((u - np.c_[mean]) / np.c_[sd])
+    return np.array([_ODD * odd**2 + _EVEN * even**2, (mean / sd) ** 2])
 
-    They stand for skewness and kurtosis, but are bounded, so that long tails do not swamp them
-    (Hyvärinen, 1998, "New approximations of differential entropy for independent component analysis
-    and projection pursuit"). Each is scaled to have variance 1 for a Gaussian.
+
+def _contrasts(z: Array) -> tuple[Array, Array, Array]:
+    """Return the means of z b(z) and of b(z), less a Gaussian's, and the bump b(z) = exp(-z² / 2).
+
+    They stand for skewness and kurtosis, but long tails do not swamp them (Hyvärinen, 1998, "New
+    approximations of differential entropy for independent component analysis and projection
+    pursuit").
     """
     bump = np.exp(-np.minimum(z**2, 100) / 2)
-    odd, even = (z * bump).mean(axis=1), bump.mean(axis=1) - np.sqrt(0.5)
-    return np.asarray(72 / (8 * 3**0.5 - 9) * odd**2 + 48 / (16 * 3**0.5 - 27) * even**2)
+    return (z * bump).mean(axis=1), bump.mean(axis=1) - np.sqrt(0.5), bump
 
 
-def _dependence(orders: Sequence[Array], effective: float) -> tuple[Array, float, float]:
-    """Return the squared correlations, skewness and kurtosis of normal scores, less chance's share.
+def _shape_off_the_axes(u: Array, effective: float) -> Array:
+    """Return how much less Gaussian one factor is in its own worst direction than along any axis.
+
+    The excess is shared among the axes that the direction mixes. The search is FastICA's fixed-point
+    iteration, from the factor's widest directions.
+    """
+    u = u[:, :: 1 + u.shape[1] // 4000]
+    variances, vectors = np.linalg.eigh(np.cov(u))
+    white = vectors.T @ (u - np.c_[u.mean(axis=1)]) / np.c_[np.sqrt(variances.clip(1e-12))]
+    directions = np.eye(len(u))[-3:]
+    for _ in range(6):
+        z = directions @ white
+        odd, even, bump = _contrasts(z)
+        a, b = np.c_[_ODD * odd], np.c_[_EVEN * even]
+        slope, bend = (
+            (a * (1 - z * z) - b * z) * bump,
+            (a * z * (z * z - 3) + b * (z * z - 1)) * bump,
+        )
+        directions = slope @ white.T / z.shape[1] - np.c_[bend.mean(axis=1)] * directions
+        directions /= np.c_[np.linalg.norm(directions, axis=1)]
+    distances, along_axes = _shapes(directions @ white)[0], _shapes(u)[0].max()
+    # A search over p directions finds some shape by chance.
+    chance = calibration.SEARCH_CHANCE * (len(u) + 2) / min(effective, u.shape[1])
+    mixed = (vectors @ directions[distances.argmax()]) ** 2
+    return np.asarray(max(distances.max() - along_axes - chance, 0) * mixed)
+
+
+def _cumulants(orders: Sequence[Array], effective: float) -> Array:
+    """Return each axis's squared correlations, skewness and squared kurtosis, of normal scores.
 
     Replacing each coordinate by the normal score of its rank removes its own shape, so whatever is
-    then not standard normal is dependence. The last two are Mardia's kind, averaged over the axes.
+    then not standard normal is dependence. The skewness is E[z |z|²], and the kurtosis is the excess
+    in E[z z' |z|²], as in Móri, Rohatgi and Székely (1994), Theory of Probability and its
+    Applications 38(3).
     """
     p, n = len(orders), len(orders[0])
     scores = special.ndtri((np.arange(n) + 0.5) / n)
@@ -87,10 +137,9 @@ def _dependence(orders: Sequence[Array], effective: float) -> tuple[Array, float
     for row, order in zip(y, orders, strict=True):
         row[order] = scores
     correlations = y @ y.T / n
-    solved = pseudo_inverse(correlations) @ y
-    squares = np.einsum("pn,pn->n", y, solved)  # each draw's squared Mahalanobis distance
-    skewness = (y @ squares) @ (solved @ squares) / n**2 / p
-    gaussian = (p - 1 + np.mean(scores**4)) - 2 * (p + 2) / effective
-    kurtosis = np.mean(((y * solved) @ squares / n - gaussian) ** 2)
-    chance = (p - 1) / effective
-    return (correlations**2).sum(axis=1) - 1 - chance, skewness - 2 * chance, kurtosis - 4 * chance
+    values, vectors = np.linalg.eigh(correlations)
+    z = vectors / np.sqrt(values.clip(1e-12)) @ vectors.T @ y
+    squares = np.einsum("pn,pn->n", z, z)
+    independent = p - 1 + np.mean(scores**4) - 2 * (p + 2) / effective
+    excess = (z * squares) @ z.T / n - independent * np.eye(p)
+    return np.array([(correlations**2).sum(axis=1) - 1, z @ squares / n, (excess**2).sum(axis=1)])
