@@ -1,5 +1,6 @@
 """Products with known moments. Every truth is a closed form or a quadrature, never our code."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -154,6 +155,28 @@ def spherical_t(name, p, df):
     return Problem(name, independent(laws), np.array([shift / 2, square]))
 
 
+def crossed_humps(name, count, p, gap):
+    """Each factor has two unit normal humps, `gap` apart in a direction of its own."""
+    steps = np.random.default_rng([count, p]).normal(size=(count, 1, p))
+    centres = gap * steps / np.linalg.norm(steps, axis=2, keepdims=True) * [[-0.3], [0.7]]
+    # The product is a mixture too, with one hump for each choice of the factors' humps.
+    choices = np.array(list(itertools.product(*centres)))
+    means = choices.mean(axis=1)
+    weights = special.softmax(-((choices - means[:, None]) ** 2).sum(axis=(1, 2)) / 2)
+
+    def draw(rng):
+        return [rng.normal(pair[rng.integers(2, size=SIZE)]) for pair in centres]
+
+    return Problem(name, draw, np.array([weights @ means, weights @ means**2 + 1 / count]))
+
+
+def cubes(name, p):
+    """Two uniform factors on the unit cube."""
+    return Problem(
+        name, lambda rng: list(rng.random((2, SIZE, p))), np.outer([1 / 2, 1 / 3], np.ones(p))
+    )
+
+
 def own_problems():
     """Edges, curves, heavy tails, chains, near-Gaussians and lattices, in 1 to 20 dimensions."""
     positive = [(0, np.inf)]
@@ -188,6 +211,8 @@ def own_problems():
         plane("curved_normal", [Banana(0.7, [0, -0.5]), normal_2d], 7),
         plane("blobs_2d", [TwoBlobs(0.7, [-1, -1], [2, 1]), TwoBlobs(0.4, [-1, 0], [1, 2])], 7),
         spherical_t("heavy_3d", 3, 6),
+        crossed_humps("crossed_humps_5d", 4, 5, 3),
+        cubes("edge_cubes_3d", 3),
         gaussians("chains_gaussian_3d", 4, 3, noise=gaussian_chains),
         gaussians("chains_sticky_5d", 2, 5, noise=sticky_chains),
         gaussians("shared_seed_4d", 3, 4, noise=one_seed),

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks import random_products
+from benchmarks import problems, random_products
 from pmc_ref import MixingError, OverlapError, product
 from pmc_ref._pmc.components import independent_components
 from tests.test_product import chains, two_moments
@@ -45,8 +45,8 @@ def test_error_bars_match_the_scatter_of_replicates(rng):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_truth_of_a_random_problem_agrees_with_importance_sampling(seed, rng):
-    problems = map(random_products.problem, range(100 * seed, 100 * seed + 100))
-    problem = next(p for p in problems if p.count <= 3 and 1 < p.p <= 3)
+    candidates = map(random_products.problem, range(100 * seed, 100 * seed + 100))
+    problem = next(p for p in candidates if p.count <= 3 and 1 < p.p <= 3)
     truth = problem.truth
     proposal = stats.multivariate_t(truth.mean, np.diag(2 * truth.sd**2), df=3)
     x = proposal.rvs(40_000, random_state=rng)
@@ -74,14 +74,29 @@ def test_the_search_finds_rotated_axes(rng):
 
 def test_two_humps_along_the_diagonal(rng):
     diagonal = np.ones(5) / np.sqrt(5)
-    x = 1.8 * rng.normal(size=(10, 1000, 5))
-    along = rng.normal(rng.choice([-1.5, 1.5], (10, 1000)))
+    x = 1.8 * rng.normal(size=(10, 3000, 5))
+    along = rng.normal(rng.choice([-1.5, 1.5], (10, 3000)))
     x += (along - x @ diagonal)[..., None] * diagonal
     u = np.linspace(-6, 6, 2001)
     truth = np.average(u**2, weights=(stats.norm.pdf(u, -1.5) + stats.norm.pdf(u, 1.5)) ** 10)
     result = product.estimate(list(x), lambda x: (x @ diagonal) ** 2, rng=rng)
     assert covers(result, truth)
     assert not covers(result, 0.325)  # what Gaussian factors would give
+
+
+def test_a_bend_that_all_factors_share_is_allowed_for(rng):
+    z = rng.normal(size=(5, 4000, 4))
+    z[..., 1:] += 0.3 * z[..., :1] ** 2  # no axes make these independent
+    result = product.estimate(list(z), rng=rng)
+    assert covers(result, [0, *[0.3 / 5] * 3])
+    assert not covers(result, 1)
+
+
+def test_humps_that_point_another_way_in_each_factor_are_allowed_for(rng):
+    problem = problems.crossed_humps("", 4, 5, 3)
+    result = product.estimate(problem.draw(rng), two_moments, rng=rng)
+    assert covers(result, problem.truth)
+    assert not covers(result, problem.truth + 1)
 
 
 def test_twenty_kinks(rng):

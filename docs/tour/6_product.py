@@ -78,7 +78,7 @@ plt.show()
 
 # %%
 # Other factors bend the curve again. ``product.estimate`` makes these choices for you. It uses
-# precision weights, pairs the draws in many ways, tries fits from global to local, and gives an
+# precision weights, pairs the draws in many ways, blends fits from global to local, and gives an
 # error bar that includes the fit's bias. Two Gamma(3) factors have a product with mean 2.5.
 
 gammas = [rng.gamma(3, size=50_000), rng.gamma(3, size=50_000)]

@@ -60,7 +60,7 @@ def _lines(factors: Factors, directions: Array) -> list[Line]:
 def _grain(factors: Factors, direction: Array) -> float:
     """Return the width below which windows would see the steps of a lattice."""
     steps = [abs(direction[j]) * np.median(np.diff(c.values)) for j, c in factors.lattices.items()]
-    return float(4 * sum(steps))
+    return float((calibration.DETAIL + 1) * sum(steps))
 
 
 def _examine(factors: Factors, direction: Array, line: Line, limit: float) -> ExaminedAxis:

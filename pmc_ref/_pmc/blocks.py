@@ -7,7 +7,7 @@ from scipy import sparse
 
 from pmc_ref._core.checks import Array
 from pmc_ref._pmc.pairing import Rows
-from pmc_ref._stats.blocks import run_length, widening
+from pmc_ref._stats.blocks import TIMES_PER_BLOCK, run_length, widening
 
 #: More blocks than this, over all the factors, would only cost time.
 MOST_BLOCKS = 2000
@@ -18,7 +18,10 @@ class TupleBlocks:
 
     def __init__(self, sizes: Sequence[int], times: Sequence[float]) -> None:
         # One length for all factors, where it leaves enough blocks, lines their blocks up.
-        memory = max(max(times) - 1, max(sizes) * min(len(sizes), 20) / MOST_BLOCKS / 10)
+        # Only correlation calls for long blocks; independent draws are grouped just to save time.
+        memory = max(
+            max(times) - 1, max(sizes) * min(len(sizes), 20) / MOST_BLOCKS / TIMES_PER_BLOCK
+        )
         self.lengths = np.array([run_length(size, memory) for size in sizes])
         counts = -(-np.array(sizes) // self.lengths)
         # Block sums are centred, and a block's ends cut some of the correlation off.

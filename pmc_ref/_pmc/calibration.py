@@ -1,8 +1,8 @@
 """Every constant that shapes an error bar or a refusal of `product.estimate`.
 
-Biases are in standard deviations of h under the product. The constants down to `TAIL_NOISE` were
-set together, to give the errors on random products the greatest likelihood, with extra weight on
-large errors. ``python -m benchmarks.calibration product --set NAME=VALUE`` shows what each does.
+Biases are in standard deviations of h under the product. The constants were set on the tuning seeds
+of the random products, first to give the errors the greatest likelihood, and then to thin the tail
+of large errors. ``python -m benchmarks.calibration product --set NAME=VALUE`` shows what each does.
 """
 
 # The linear fit's bias, for each unit of what `departure` measures.
@@ -12,7 +12,7 @@ SHAPE = 0.75
 UNSEEN_SHAPE = 0.38
 #: Skewness and kurtosis of the normal scores, which show dependence between the axes. They count
 #: where they exceed chance by `CLEAR` standard errors.
-SKEWNESS, KURTOSIS, CLEAR = 0.5, 0.5, 2.0
+SKEWNESS, KURTOSIS, CLEAR = 0.5, 0.18, 2.0
 #: A factor's shape in a direction of its own, beyond this many times p / n, which a search finds
 #: by chance in n Gaussian draws.
 HIDDEN_SHAPE, SEARCH_CHANCE = 3.0, 3.0

@@ -98,8 +98,8 @@ def _contrasts(z: Array) -> tuple[Array, Array, Array]:
 def _shape_off_the_axes(u: Array, effective: float) -> Array:
     """Return how much less Gaussian one factor is in its own worst direction than along any axis.
 
-    The excess is shared among the axes that the direction mixes. The search is FastICA's fixed-point
-    iteration, from the factor's widest directions.
+    The excess is shared among the axes that the direction mixes. The search is FastICA's iteration,
+    from the factor's widest directions.
     """
     u = u[:, :: 1 + u.shape[1] // 4000]
     variances, vectors = np.linalg.eigh(np.cov(u))
@@ -126,9 +126,9 @@ def _cumulants(orders: Sequence[Array], effective: float) -> Array:
     """Return each axis's squared correlations, skewness and squared kurtosis, of normal scores.
 
     Replacing each coordinate by the normal score of its rank removes its own shape, so whatever is
-    then not standard normal is dependence. The skewness is E[z |z|²], and the kurtosis is the excess
-    in E[z z' |z|²], as in Móri, Rohatgi and Székely (1994), Theory of Probability and its
-    Applications 38(3).
+    then not standard normal is dependence. The skewness is E[z |z|²], and the kurtosis is the
+    excess in E[z z' |z|²], as in Móri, Rohatgi and Székely (1994), Theory of Probability and
+    its Applications 38(3).
     """
     p, n = len(orders), len(orders[0])
     scores = special.ndtri((np.arange(n) + 0.5) / n)

@@ -39,10 +39,9 @@ class Fitter:
     def __init__(self, factors: Factors, rng: np.random.Generator, *, extrapolate: bool) -> None:
         self.factors, self.rng, self.extrapolate = factors, rng, extrapolate
         self.grid = CellGrid(factors, rng)
-        self.needs_ties = len(self.grid.free) < factors.dim
+        tied = [factors.column(j) for j in range(factors.dim) if j not in self.grid.free]
         objection = factors.why_no_overlap()
-        if self.grid.width is None and self.needs_ties:
-            tied = [factors.column(j) for j in range(factors.dim) if j not in self.grid.free]
+        if self.grid.width is None and tied:
             raise OverlapError(
                 f"the factors do not overlap enough: they are discrete in {brief(tied)}, so "
                 "a tuple must agree exactly there and be close elsewhere, and too few do",
@@ -51,9 +50,11 @@ class Fitter:
             )
         if objection and self.grid.width is None and not extrapolate:
             raise objection
-        self.only_cells = self.needs_ties or bool(objection and not extrapolate)
+        #: Whether every other fit would blur a lattice, or reach beyond the draws.
+        self.only_cells = bool(tied or (objection and not extrapolate))
 
-        self.axes, turn = find_axes(factors, with_windows=not self.needs_ties)
+        self.axes, turn = find_axes(factors, with_windows=not tied)
+        #: Takes a point, less the centre, to its coordinates along the axes.
         self.to_axes = np.array([axis.direction for axis in self.axes])
         for axis in self.axes:
             if axis.problem and not extrapolate:
