@@ -57,10 +57,10 @@ def confirm(law, first, draws):
         proofs = [confirm(m, first[:, j], draws[:, j]) for j, m in enumerate(marginals)]
         return next((f"in column {j}, {proof}" for j, proof in enumerate(proofs) if proof), None)
 
-    x, (low, high) = draws.astype(float), law.support()
-    margin = 1e-9 * np.abs(x[np.isfinite(x)]).max(initial=0)
-    if (bad := ~np.isfinite(x) | (x < low - margin) | (x > high + margin)).any():
-        return f"{bad.mean():.2%} of draws are outside the support, such as {x[bad][0]:g}"
+    x, both, (low, high) = draws.astype(float), np.r_[first, draws], law.support()
+    outside = (both < low - 1e-9 * abs(low)) | (both > high + 1e-9 * abs(high))
+    if (bad := outside | ~np.isfinite(both)).any():
+        return f"{bad.mean():.3g} of draws are outside the support, such as {both[bad][0]:g}"
 
     # Count the draws below many points. Points that rounding could blur are left out.
     is_discrete = hasattr(law, "pmf")
@@ -73,7 +73,8 @@ def confirm(law, first, draws):
             return (
                 f"{copies / len(x):.2%} of draws are exactly {value:g}, where the density is finite"
             )
-        points = np.r_[points * (1 - blur), points * (1 + blur), 1e-30, law.ppf([0.001, 0.999])]
+        fixed = np.r_[1e-200, 1e-30, law.ppf([0.001, 0.999])]
+        points = np.r_[points * (1 - blur), points * (1 + blur), fixed]
         points = points[np.abs(points) > 1000 * np.finfo(draws.dtype).tiny]
     points = np.unique(points[np.isfinite(points)])
     below, cdf = np.sort(x).searchsorted(points, "right"), law.cdf(points)

@@ -48,8 +48,11 @@ class Univariate(Target):
         self._shift = parameters.get("loc", 0.0) if discrete else 0.0
 
     def _evaluate(self, method: str, x: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return np.asarray(self._call(method, x), dtype=float)
+        try:
+            with np.errstate(all="ignore"):
+                return np.asarray(self._call(method, x), dtype=float)
+        except ArithmeticError as error:
+            raise PMCError(f"SciPy's {method} of {self.name} fails: {error}") from error
 
     def _unshifted(self, x: Array) -> Array:
         return np.fmax(self._evaluate("logpmf" if self.discrete else "logpdf", x), -np.inf)
