@@ -63,12 +63,14 @@ PROBLEMS = [
 ]
 
 
-def coverage(replicates, seed):
+def coverage(replicates, seed, only):
     """Print how often the 95% intervals for x and x² hold the truth."""
     print(
         f"{'draws':12}{'estimator':10}{'intervals':>10}{'refused':>9}{'coverage':>10}{'worst z':>9}"
     )
     for sampler in (plain, importance, repeats, nested):
+        if only not in sampler.__name__:
+            continue
         for name, estimate in (("product", product.estimate), ("fusion", fusion.estimate)):
             rng, scores, refused = np.random.default_rng(seed), [], 0
             for factors, truth in PROBLEMS * replicates:
@@ -115,5 +117,8 @@ if __name__ == "__main__":
     parser.add_argument("study", choices=["coverage", "reading"])
     parser.add_argument("--replicates", type=int, default=100, help="for each of four problems")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--only", default="", help="one kind of draws, such as nested")
     options = parser.parse_args()
-    coverage(options.replicates, options.seed) if options.study == "coverage" else reading()
+    coverage(
+        options.replicates, options.seed, options.only
+    ) if options.study == "coverage" else reading()

@@ -15,10 +15,12 @@ from functools import partial
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pandas as pd
 from scipy import signal, stats
 
 from pmc_ref import (
     PMCError,
+    as_draws,
     cli,
     diagnostics,
     finite,
@@ -27,6 +29,7 @@ from pmc_ref import (
     metropolis,
     plot,
     product,
+    read_draws,
     rejection,
     targets,
     validate,
@@ -56,6 +59,8 @@ def sampler_jobs(rng):
         ("p=10, 1,000 chains", 200, 10, {"chains": 1000}),
         ("p=10, one-point", 1000, 10, {"vectorized": False}),
         ("p=50", 1000, 50, {}),
+        ("p=7, gradient", 1000, 7, {"gradient": np.negative}),
+        ("p=300, gradient", 300, 300, {"gradient": np.negative}),
         ("textbook, 1 chain", 10_000, 10, {"chains": 1, "proposal": walk, "warmup": 0}),
     ]:
         yield f"metropolis {name}", size, sampler(metropolis.sample, normal, np.ones(p), **options)
@@ -105,6 +110,55 @@ def sampler_jobs(rng):
     yield "finite.gibbs_matrix", 100, lambda n: partial(finite.gibbs_matrix, np.ones((n // 5, 5)))
 
 
+def reading_jobs(rng):
+    def table(n):
+        frame = pd.DataFrame(rng.normal(size=(n, 7))).add_prefix("x")
+        return frame.assign(chain=np.arange(n) * 4 // n, weight=rng.gamma(5, size=n))
+
+    def saved(suffix, n):
+        path = f"{folder}/draws{suffix}"
+        if suffix == ".npz":
+            np.savez(path, mu=rng.normal(size=(4, n // 4)), beta=rng.normal(size=(4, n // 4, 6)))
+        else:
+            table(n).to_csv(path, index=False, sep=";", decimal=",")
+        return partial(read_draws, path)
+
+    yield "as_draws, array", 30_000, lambda n: partial(as_draws, rng.normal(size=(n, 7)))
+    yield "as_draws, weighted table", 30_000, lambda n: partial(as_draws, table(n))
+    yield "diagnostics.ess, weighted", 30_000, lambda n: partial(diagnostics.ess, table(n))
+    with TemporaryDirectory() as folder:
+        for suffix in (".csv", ".npz"):
+            yield f"read_draws, {suffix}", 30_000, partial(saved, suffix)
+
+
+def density_jobs(rng):
+    """Products from log densities, stored or evaluated, and the questions put to a product."""
+
+    def skewed(x):
+        return (6 * x - np.exp(x)).sum(axis=1)
+
+    def draws(size, p):
+        return np.log(rng.gamma(6, size=(size, p)))
+
+    def refine(count, p):
+        start = [draws(500, p) for _ in range(max(count, 2))]
+        return partial(fusion.refine, start, [skewed] * len(start), rng=rng)
+
+    def stored(size):
+        x = draws(size, 6)
+        return partial(fusion.summarize, as_draws(x, log_density=skewed(x)), rng=rng)
+
+    yield "fusion.refine, factors", 20, lambda k: refine(k, 6)
+    yield "fusion.refine, columns", 10, lambda p: refine(3, min(p, 40))
+    yield "fusion.summarize, stored", 10_000, stored
+    fused = fusion.fuse([draws(3000, 6) for _ in range(3)], rng=rng)
+    for name, result in [("fitted", fused), ("refined", refine(3, 6)())]:
+        job = partial(result.sample, rng=rng)
+        yield f"Product.sample, {name}", 10_000, lambda n, job=job: partial(job, n)
+        job = result.quantiles
+        yield f"Product.quantiles, {name}", 30, lambda n, job=job: partial(job, rng.random(n))
+
+
 def product_jobs(rng):
     def on_factors(function, p=5, **options):
         return lambda n: partial(function, list(rng.gamma(20, size=(4, n, p))), **options)
@@ -139,10 +193,16 @@ def oracle_jobs(rng):
     def kernel(x, rng):
         return step(x, rng=rng)
 
+    def prior(n, rng):
+        return rng.normal(size=(n, 5))
+
+    def simulate(theta, rng):
+        return rng.normal(theta)
+
     def check_posterior(budget):
         return validate.check_posterior(
-            lambda n, rng: rng.normal(size=(n, 5)),
-            lambda theta, rng: rng.normal(theta),
+            prior,
+            simulate,
             lambda theta, data, rng: rng.normal(data / 2, np.sqrt(0.5)),
             rng=rng,
             budget=budget,
@@ -158,6 +218,19 @@ def oracle_jobs(rng):
     yield "validate.check_kernel", 200_000, lambda n: partial(job, budget=n)
     yield "validate.check_posterior", 200_000, lambda n: partial(check_posterior, n)
     yield "validate.check_product", 2000, lambda n: partial(check_product, n)
+    job = partial(validate.check_runs, target=target, rng=rng)
+    yield "validate.check_runs", 1000, lambda n: partial(job, list(rng.normal(size=(30, n, 5))))
+    job = partial(validate.check_draws, target=stats.poisson(40), rng=rng, independent=True)
+    yield "validate.check_draws, discrete", 50_000, lambda n: partial(job, rng.poisson(40, n))
+
+    def fit(data, rng):
+        return rng.normal(data / 2, np.sqrt(0.5), (200, 5))
+
+    job = partial(validate.check_fit, prior, simulate, fit, rng=rng)
+    yield "validate.check_fit", 300, lambda n: partial(job, fits=n)
+    state = {"init": lambda x, rng: {"x": x}, "position": lambda state: state["x"], "batch": 256}
+    job = partial(validate.check_kernel, lambda s, rng: {"x": kernel(s["x"], rng)}, target, rng=rng)
+    yield "validate.check_kernel, state", 200_000, lambda n: partial(job, budget=n, **state)
     job = partial(validate.check_steps, target=target, rng=rng)
     yield "validate.check_steps", 20_000, lambda n: partial(job, *rng.normal(size=(2, n, 5)))
 
@@ -168,6 +241,7 @@ def oracle_jobs(rng):
         ("banana", targets.banana()),
         ("funnel", targets.funnel()),
         ("from_scipy", targets.from_scipy(stats.gamma(3))),
+        ("from_density", targets.from_density(lambda x: -(x[:, 0] ** 4))),
         ("product", targets.product([targets.from_scipy(stats.t(3, loc)) for loc in (0, 2)])),
     ]:
         yield (
@@ -208,6 +282,7 @@ def command_jobs(rng):
     with TemporaryDirectory() as folder, chdir(folder):
         for name, rest in [
             ("combine", "a.csv b.csv"),
+            ("combine --estimator product", "a.csv b.csv"),
             ("combine --estimator fusion", "a.csv b.csv"),
             ("summarize", "a.csv -o a.json"),
             ("check", "a.csv --target normal"),
@@ -233,7 +308,8 @@ def main():
     parser.add_argument("--cpu", action="store_true", help="count CPU time, on a busy machine")
     args = parser.parse_args()
     clock = time.process_time if args.cpu else time.perf_counter
-    groups = (sampler_jobs, product_jobs, oracle_jobs, plot_jobs, command_jobs)
+    groups = (sampler_jobs, reading_jobs, product_jobs, density_jobs, oracle_jobs)
+    groups += (plot_jobs, command_jobs)
     for name, usual, make in (job for group in groups for job in group(np.random.default_rng())):
         if not re.search(args.only, name):
             continue

@@ -22,7 +22,8 @@ class Estimate:
     method : str
         What produced it, such as the fit that was chosen.
     effective_draws : float or None
-        How many independent draws the estimate rests on, in effect.
+        How many independent draws of the distribution would give this standard error: the
+        variance of ``h`` over its square, for the entry that has fewest.
     overlap : ndarray or None
         For a product, one number for each factor: the share of its draws that lie further from
         its mean than the product's centre does. Near 0, the product is at that factor's edge.
@@ -30,6 +31,8 @@ class Estimate:
         For a product, whether the answer relies on the fit's shape beyond the draws.
     names : tuple of str or None
         The columns of the points that ``h`` saw, if they had names.
+    notes : tuple of str
+        For a product, how its factors were read, such as which column was taken for weights.
 
     Examples
     --------
@@ -44,6 +47,7 @@ class Estimate:
     overlap: Array | None = None
     extrapolated: bool = False
     names: tuple[str, ...] | None = None
+    notes: tuple[str, ...] = ()
 
     def interval(self, level: float = 0.95) -> tuple[Array, Array]:
         r"""Return the confidence interval :math:`\hat\theta \pm z_{(1 + \text{level})/2}\, s`.
@@ -80,7 +84,7 @@ class Estimate:
             parts.append(f"least overlap={self.overlap.min():.2g}")
         if self.extrapolated:
             parts.append("extrapolated")
-        return f"Estimate({', '.join(parts)})"
+        return f"Estimate({', '.join([*parts, *self.notes])})"
 
 
 def plus_minus(value: float, stderr: float) -> str:

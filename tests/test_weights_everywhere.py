@@ -115,3 +115,9 @@ def test_draws_without_a_histogram_still_get_a_picture_of_their_verdict(rng, tmp
     picture = tmp_path / "x.svg"
     assert main(["check", str(file), "--target", "normal:0,1", "--plot", str(picture)]) == 1
     assert "verdict: fail" in picture.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("estimate", [product.estimate, fusion.estimate])
+def test_an_estimate_says_which_column_it_took_for_weights(estimate, rng):
+    tables = [pd.DataFrame({"mu": rng.normal(size=999), "weight": rng.random(999)}) for _ in "ab"]
+    assert "weights from column 'weight'" in repr(estimate(tables, rng=rng))

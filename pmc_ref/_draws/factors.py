@@ -61,6 +61,11 @@ def as_factors(samples: Any, columns: Columns = None) -> list[Draws]:
     ]
 
 
+def notes_on(factors: list[Draws]) -> tuple[str, ...]:
+    """Return each distinct note on how the factors were read."""
+    return tuple(dict.fromkeys(note for factor in factors for note in factor.notes))
+
+
 def _as_factor(draws: Any, k: int, columns: Columns) -> Draws:
     with concerning(k) as name:
         return as_draws(draws, name=name, columns=columns)

@@ -147,6 +147,7 @@ class Estimator:
             overlap=overlap(factors.clouds, factors.geometry.centre),
             extrapolated=self.fitter.grid.width is None,
             names=factors.names,
+            notes=factors.notes,
         )
         is_weak = (spread > 0) & (spread**2 < calibration.FEWEST_EFFECTIVE * stderr**2)
         refusals: dict[int, PMCError] = {

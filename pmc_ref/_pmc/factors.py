@@ -4,6 +4,7 @@ import numpy as np
 
 from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws
+from pmc_ref._draws.factors import notes_on
 from pmc_ref._pmc.blocks import TupleBlocks
 from pmc_ref._pmc.geometry import geometry
 from pmc_ref._pmc.lattices import find_lattices
@@ -21,7 +22,7 @@ class Factors:
 
     def __init__(self, given: list[Draws], rng: np.random.Generator) -> None:
         self.names, self.dim = given[0].names, given[0].points.shape[1]
-        self.column = given[0].column
+        self.column, self.notes = given[0].column, notes_on(given)
         self.clouds, self.times, chains = [], [], []
         for k, draws in enumerate(given):
             with concerning(k) as name:

@@ -23,6 +23,9 @@ from pmc_ref.errors import PMCError, Remedy
 MAX_PARETO_K = 0.7
 #: A long tail of weights does no harm while the largest is under this share of their sum.
 HARMLESS_SHARE = 0.01
+#: Nested sampling's weights rest on estimated volumes, whose error no single run shows. It adds
+#: about as much variance again as the draws' own, so only this share of their worth is claimed.
+NESTED_SHARE = 0.4
 #: Repeats are written out in full up to this many numbers. Longer chains are thinned evenly.
 MAX_NUMBERS = 2**24
 
@@ -39,6 +42,7 @@ def unweighted(draws: Draws, name: str) -> Draws:
         require_sound(weights, name)
         if _is_sorted_output(draws):
             order = np.random.default_rng(0).permutation(size)  # any shuffle will do
+            size = int(np.ceil(NESTED_SHARE * kish_size(weights)))
     rows = order[systematic_resample(weights[order], size)]
     return take_rows(draws, rows.reshape(1 if size % chains else chains, -1))
 

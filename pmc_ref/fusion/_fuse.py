@@ -1,6 +1,7 @@
 """Summarising every factor, wherever `workers` puts it, and combining the results."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike
 from pmc_ref._core.checks import PointFunction, check_rng
 from pmc_ref._core.workers import Mapper, attempt_all, results
 from pmc_ref._draws import Columns, DrawsLike
-from pmc_ref._draws.factors import as_factors
+from pmc_ref._draws.factors import as_factors, notes_on
 from pmc_ref.errors import PMCError, concerning
 from pmc_ref.fusion._bounds import Bounds
 from pmc_ref.fusion._combine import combine
@@ -56,7 +57,8 @@ def fuse(
     for k, summary in enumerate(summaries):
         with concerning(k):
             results([summary])
-    return combine(summaries, rng=rng, shared_prior=shared_prior)
+    product = combine(summaries, rng=rng, shared_prior=shared_prior)
+    return replace(product, notes=notes_on(factors))
 
 
 def estimate(

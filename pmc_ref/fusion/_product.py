@@ -62,6 +62,8 @@ class Product:
         After refining, the log of the integral of the product of the log densities as given.
     rounds : int
         How many times each shard was asked for its log densities. It is 0 without refining.
+    notes : tuple of str
+        How `fuse` read the factors, such as which column was taken for weights.
     """
 
     names: tuple[str, ...] | None
@@ -72,6 +74,7 @@ class Product:
     log_normalizer: Estimate | None = None
     rounds: int = 0
     _points: WeightedPoints
+    notes: tuple[str, ...] = ()
     _model_error: ModelError | None = None
     _bounds: Array | None = None  # those that refining kept to
 
@@ -230,7 +233,9 @@ class Product:
 
     def _result(self, value: Array, stderr: Array) -> Estimate:
         overlap = None if self.overlap is None else self.overlap.copy()
-        return Estimate(value, stderr, self.method, None, overlap, self.extrapolated, self.names)
+        return Estimate(
+            value, stderr, self.method, None, overlap, self.extrapolated, self.names, self.notes
+        )
 
     def __repr__(self) -> str:
         if self.overlap is None:
