@@ -93,6 +93,14 @@ def test_the_product_of_three_normals(alone):
     assert covers(alone.log_normalizer, np.log(2 * np.pi / 3) - 2)
 
 
+def test_chains_too_short_for_a_summary_are_still_refined(rng):
+    product = fusion.sample_shards(SHARDS, np.zeros(2), 10, rng=rng, chains=4)
+    assert not product.summaries
+    assert covers(product.estimate(), 1)
+    with pytest.raises(fusion.ShardError, match="outside its bounds"):
+        fusion.sample_shards(SHARDS, np.zeros(2), 10, rng=rng, chains=4, bounds=(5, 6))
+
+
 def test_local_parameters_are_combined_from_draws():
     product = run(columns=0)
     assert "from draws alone, as some parameters are local" in product.method

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from pmc_ref._core.checks import Array, PointFunction, as_array, as_count, check_rng
 from pmc_ref._core.workers import Mapper, Workers, open_workers
 from pmc_ref._draws import Columns, as_draws, find_columns
-from pmc_ref.errors import MixingError, PMCError
-from pmc_ref.fusion._bounds import Bounds
+from pmc_ref.errors import PMCError
+from pmc_ref.fusion._bounds import Bounds, as_bounds
 from pmc_ref.fusion._combine import combine
 from pmc_ref.fusion._fuse import spawn
 from pmc_ref.fusion._product import Product
@@ -168,12 +168,13 @@ class _Sampling:
         if chains.trapped_at is not None:  # they may not even show where to look
             chains.estimate()  # raises, with the cause
         draws = as_draws(chains, name=name, columns=self.columns)
+        as_bounds(self.bounds, draws, name)  # draws outside the bounds are a failure in any case
         try:
             return fit_summary(draws, self.bounds, rng, name)
-        except MixingError:
+        except PMCError:
             if not self.will_refine:
                 raise
-            return sketch_draws(draws, name)  # they still show where to look
+            return sketch_draws(draws, name)  # too poor to fit, they still show where to look
 
 
 def _sample_unfinished(
