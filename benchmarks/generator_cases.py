@@ -41,7 +41,11 @@ def spelled(parameters):
 
 
 def own(name, law):
-    return Case(name, lambda n, rng: law.rvs(size=n, random_state=rng), law)
+    def draw(n, rng):
+        x = law.rvs(size=n, random_state=rng)
+        return np.column_stack(x) if isinstance(x, tuple) else x
+
+    return Case(name, draw, law)
 
 
 def scipy_univariate():
@@ -56,6 +60,19 @@ def scipy_univariate():
             if isinstance(make, stats.rv_continuous) and not is_circular:
                 name = f"stats.{family}({spelled([*ordinary, 'loc=1', 'scale=2'])})"
                 yield own(name, make(*ordinary, loc=1, scale=2))
+
+
+def scipy_classes():
+    """The newer interface, where this version of SciPy has the class."""
+    for family, parameters, law in [
+        ("Normal", {"mu": 1, "sigma": 2}, stats.norm(1, 2)),
+        ("Uniform", {"a": -1, "b": 3}, stats.uniform(-1, 4)),
+        ("Logistic", {}, stats.logistic()),
+        ("Binomial", {"n": 100, "p": 0.3}, stats.binom(100, 0.3)),
+    ]:
+        if hasattr(stats, family):
+            sample = getattr(stats, family)(**parameters).sample
+            yield Case(f"stats.{family}", lambda n, rng, f=sample: f(n, rng=rng), law)
 
 
 def scipy_multivariate():
@@ -193,4 +210,5 @@ def numpy_cases():
 
 def all_cases():
     """Return the cases by name."""
-    return {c.name: c for c in [*scipy_univariate(), *scipy_multivariate(), *numpy_cases()]}
+    groups = (scipy_univariate, scipy_classes, scipy_multivariate, numpy_cases)
+    return {case.name: case for group in groups for case in group()}
