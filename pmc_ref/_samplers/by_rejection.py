@@ -1,6 +1,7 @@
 """A Gibbs update that draws from its conditional by rejection."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -117,6 +118,11 @@ class RejectionDraw:
         return bounds.repeat(repeats)
 
 
+@lru_cache(maxsize=64)
+def _row_starts(rows: int, width: int) -> NDArray[np.intp]:
+    return np.arange(rows) * width
+
+
 class ConditionalSampler:
     """Rejection sampling for every chain at once.
 
@@ -139,8 +145,11 @@ class ConditionalSampler:
 
     def __call__(self, x: Array, rng: np.random.Generator) -> Array:
         result, done = self._try(x, self._affordable(self.first_tries, len(x), 0), rng)
-        (waiting,), tries = (~done).nonzero(), 0
-        self.first_tries = min(max(self.first_tries * (1.1 if len(waiting) else 0.995), 1), 64)
+        if done[done.argmin()]:  # all of them
+            self.first_tries = max(0.995 * self.first_tries, 1)
+            return result
+        self.first_tries = min(1.1 * self.first_tries, 64)
+        waiting, tries = np.flatnonzero(~done), 0
         while len(waiting):
             each = self._affordable(32 + tries, len(waiting), tries)
             result[waiting], done = self._try(x.take(waiting, axis=0), each, rng)
@@ -168,7 +177,7 @@ class ConditionalSampler:
             raise envelope.too_low(points[top], log_chance[top] + bound, bound)
         # 3. Keep a point if u < q / (C g).
         keep = log_u < log_chance
-        first = keep.reshape(-1, each).argmax(axis=1) + np.arange(0, len(keep), each)
+        first = keep.reshape(-1, each).argmax(axis=1) + _row_starts(len(x), each)
         return y.take(first, axis=0), keep.take(first)
 
     def _take(self, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
