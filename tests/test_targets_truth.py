@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from pmc_ref import PMCError, targets
+from pmc_ref import PMCError, metropolis, targets
 from tests.laws import mean_agrees
 from tests.tolerance import FALSE_ALARM
 
@@ -62,6 +62,39 @@ def test_draws_owe_nothing_to_rvs_or_ppf(rng):
     x = targets.from_scipy(law).sample(5000, rng=rng)[:, 0]
     assert stats.kstest(x, "logistic").pvalue > FALSE_ALARM
     assert stats.kstest(law.rvs(5000, random_state=rng), "logistic").pvalue < FALSE_ALARM
+
+
+@pytest.mark.parametrize(
+    ("law", "median"),
+    [
+        (stats.t(0.02), 0),
+        (stats.binom(2**56, 0.5, loc=2**40), 2**55 + 2**40),
+        (stats.pareto([3, 0.001]), [2 ** (1 / 3), 2.0**1000]),
+        (stats.make_distribution(stats.pareto)(b=[3, 0.001]), [2 ** (1 / 3), 2.0**1000]),
+    ],
+    ids=["overflowing CDF", "discrete", "coordinates", "variable"],
+)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")  # SciPy's samplers overflow
+def test_a_law_with_no_table_can_be_drawn_from_but_is_never_the_truth(law, median, rng):
+    target = targets.from_scipy(law)
+    assert mean_agrees(target.sample(2000, rng=rng) <= np.array(median, dtype=float), 0.5)
+    assert target.borrows_sampler
+    with pytest.raises(PMCError, match=r"truth|tail|2\*\*53"):
+        targets.as_target(target)
+
+
+def test_a_law_with_no_table_is_a_proposal(rng):
+    proposal = pickle.loads(pickle.dumps(targets.from_scipy(stats.binom(2**56, 0.5))))
+    assert proposal.borrows_sampler
+
+    def upper_half(x):
+        return np.where(x[:, 0] > 2**55, proposal.log_density(x), -np.inf)
+
+    step = metropolis.independence(proposal)
+    start = np.full((2000, 1), 2.0**55 + 2**20)
+    moved = metropolis.step(upper_half, step, start, rng=rng) != start
+    assert mean_agrees(moved, 0.5)
+    assert not mean_agrees(moved, 0.7)
 
 
 def test_small_dirichlet_shares_are_not_lost(rng):

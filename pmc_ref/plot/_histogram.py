@@ -46,7 +46,9 @@ def sample(distribution: Plottable, *, name: str = "the distribution") -> Draws:
         size = max(20_000, 200_000 // distribution.dim)
         return Draws(distribution.sample(size, rng=rng)[np.newaxis], distribution.names)
     if any(callable(getattr(distribution, key, None)) for key in ("rvs", "icdf", "log_density")):
-        target = targets.as_target(cast(targets.TargetLike, distribution))
+        # A picture gives no verdict, so it may show a SciPy law that could not be the truth.
+        convert = targets.as_target if hasattr(distribution, "log_density") else targets.from_scipy
+        target = convert(cast(targets.TargetLike, distribution))
         size = min(500_000, 5_000_000 // target.dim)
         return Draws(target.sample(size, rng=rng)[np.newaxis])
     return unweighted(as_draws(cast(DrawsLike, distribution), name=name), name)

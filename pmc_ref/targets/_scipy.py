@@ -125,9 +125,11 @@ def from_scipy(frozen: Any) -> Target:
     r"""Return a frozen `scipy.stats` distribution as a target.
 
     The log density is its ``logpdf`` or ``logpmf``. On the line, draws invert a table of its CDF,
-    or of its density where SciPy has no formula for the CDF. They never come from ``rvs`` or
-    ``ppf``, so those can be tested against them. Distributions of vectors do draw with ``rvs``,
-    which `as_target` tests against the density. Normal distributions also get their gradient.
+    or of its density where SciPy has no formula for the CDF. So ``rvs`` and ``ppf`` can be tested
+    against them. The table is made at the first draw. If none can be made, as for ``levy_stable``,
+    draws come from ``rvs`` and ``borrows_sampler`` is true: such a law can be a proposal, but
+    `as_target`, and so every check, refuses it. Distributions of vectors draw with ``rvs``, which
+    `as_target` tests against the density. Normal distributions also get their gradient.
 
     Parameters
     ----------

@@ -10,6 +10,7 @@ from pmc_ref.targets._base import Target
 from pmc_ref.targets._custom import Custom, custom
 from pmc_ref.targets._line import Integrated
 from pmc_ref.targets._scipy import ScipyDistribution, from_scipy
+from pmc_ref.targets._univariate import Independent, Univariate
 
 #: The chance of refusing a target whose sampler does follow its density.
 FALSE_ALARM = 1e-12
@@ -57,11 +58,13 @@ def as_target(target: TargetLike) -> Target:
     if not isinstance(target, Target) and hasattr(target, "log_density"):
         target = custom(target.log_density, getattr(target, "sample", None))  # type: ignore[arg-type]
     known = from_scipy(target)
+    if isinstance(known, Univariate | Independent):
+        for law in known.marginals:
+            law.cdf(0.0)  # refuses a law with no table, whose draws would come from SciPy's rvs
+    if not known.borrows_sampler:
+        return known
     # The verdict on a target is a property of the target, so it has a fixed seed.
     rng = np.random.default_rng(0)
-    if not known.borrows_sampler:
-        known.sample(1, rng=rng)  # a law that cannot be tabulated is refused here
-        return known
     costly = isinstance(known, Custom) and not known.vectorized
     size = 5000 if costly else int(np.clip(100_000 // known.dim, 2000, 50_000))
     x = known.sample(2 * size, rng=rng)

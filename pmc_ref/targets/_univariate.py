@@ -1,4 +1,4 @@
-"""SciPy's distributions on the line, with draws that owe nothing to SciPy's samplers."""
+"""SciPy's distributions on the line, drawn from by inverting a table wherever one can be made."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -25,8 +25,9 @@ _SLOWEST = 3e-4
 class Univariate(Target):
     """One coordinate of a SciPy distribution.
 
-    `call(method, x)` evaluates one of its methods. A discrete law is given without its `loc`,
-    since subtracting a fractional one need not give a whole number back.
+    `call(method, x)` evaluates one of its methods, and `rvs(size, rng)` is SciPy's sampler. A
+    discrete law is given without its `loc`, since subtracting a fractional one need not give a
+    whole number back.
     """
 
     family = ""
@@ -38,6 +39,7 @@ class Univariate(Target):
     def __init__(
         self,
         call: Callable[..., Any],
+        rvs: Callable[[int, np.random.Generator], Any],
         name: str,
         support: tuple[float, float],
         discrete: bool,
@@ -45,6 +47,7 @@ class Univariate(Target):
     ) -> None:
         super().__init__(name, 1, *support)
         self._call, self.discrete, self.parameters = call, discrete, parameters
+        self._rvs = rvs
         self._shift = parameters.get("loc", 0.0) if discrete else 0.0
 
     def _evaluate(self, method: str, x: Array) -> Array:
@@ -69,7 +72,18 @@ class Univariate(Target):
         assert self.points is not None
         return self.points[np.searchsorted((self.points[1:] + self.points[:-1]) / 2, x)]
 
+    @cached_property
+    def borrows_sampler(self) -> bool:  # type: ignore[override]
+        """A law with no table can still be a proposal, though `as_target` refuses it."""
+        try:
+            self.cdf(0.0)
+        except PMCError:
+            return True
+        return False
+
     def _sample(self, size: int, rng: np.random.Generator) -> Array:
+        if self.borrows_sampler:
+            return np.asarray(self._rvs(size, rng), dtype=float).reshape(size, 1) + self._shift
         return self._table.quantile(rng.random(size))[:, np.newaxis]
 
     @cached_property
@@ -163,6 +177,11 @@ class Univariate(Target):
         if not np.abs(gaps).max() < LIMIT:
             raise PMCError(f"the CDF of {self.name} does not add up")
         cells[3:, single] = cells[2, single]
+        # A formula that overflows, as t's does past 1e154, drops the rest of its tail in one step.
+        heavy = cells[:, cells[2] > _MISMATCH]
+        jumps = heavy[3:].max(axis=0) * (heavy[1] - heavy[0]) < _MISMATCH * heavy[2]
+        if jumps.any():
+            raise PMCError(f"the CDF of {self.name} jumps at {heavy[0, jumps.argmax()]:g}")
         return cells
 
 
@@ -181,6 +200,10 @@ class Independent(Target):
     @property
     def marginals(self) -> tuple[Target, ...]:
         return self._coordinates
+
+    @cached_property
+    def borrows_sampler(self) -> bool:  # type: ignore[override]
+        return any(law.borrows_sampler for law in self._columns)
 
     def _log_density(self, x: Array) -> Array:
         values = np.asarray(self._whole.logpmf(x) if self.discrete else self._whole.logpdf(x))
@@ -223,7 +246,8 @@ def of_frozen(frozen: Any) -> Target:
         if (key := repr([np.asarray(v).tolist() for v in own.values()])) not in made:
             arguments = {k: v for k, v in own.items() if not (discrete and k == "loc")}
             call = partial(_call_family, family, arguments)
-            made[key] = law = Univariate(call, name, (low[j], high[j]), discrete, own)
+            rvs = partial(_draw_family, family, arguments)
+            made[key] = law = Univariate(call, rvs, name, (low[j], high[j]), discrete, own)
             law.family, law.has_cdf = str(family.name), type(family)._cdf is not generic
             law.points = family.xk + float(own.get("loc", 0)) if hasattr(family, "xk") else None
         coordinates.append(made[key])
@@ -236,10 +260,10 @@ def of_variable(variable: Any) -> Target:
     name, (low, high) = " ".join(str(variable).split()), variable.support()
     if np.isnan(low).any() or np.ndim(low) > 1:
         raise PMCError(f"{name} has parameters that are out of range, or not numbers or rows")
-    coordinates = [
-        Univariate(partial(_call_variable, variable, j), name, support, discrete, {})
-        for j, support in enumerate(zip(np.ravel(low), np.ravel(high), strict=True))
-    ]
+    coordinates = []
+    for j, support in enumerate(zip(np.ravel(low), np.ravel(high), strict=True)):
+        call, rvs = partial(_call_variable, variable, j), partial(_draw_variable, variable, j)
+        coordinates.append(Univariate(call, rvs, name, support, discrete, {}))
     return coordinates[0] if len(coordinates) == 1 else Independent(coordinates, variable, name)
 
 
@@ -250,3 +274,13 @@ def _call_family(family: Any, arguments: dict[str, Any], method: str, *x: Array)
 def _call_variable(variable: Any, column: int, method: str, *x: Array) -> Any:
     function = getattr(variable, "variance" if method == "var" else method)
     return np.atleast_1d(function(*(points[..., np.newaxis] for points in x)))[..., column]
+
+
+def _draw_family(
+    family: Any, arguments: dict[str, Any], size: int, rng: np.random.Generator
+) -> Any:
+    return family.rvs(size=size, random_state=rng, **arguments)
+
+
+def _draw_variable(variable: Any, column: int, size: int, rng: np.random.Generator) -> Any:
+    return variable.sample((size, 1), rng=rng)[..., column]

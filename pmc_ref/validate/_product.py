@@ -84,7 +84,7 @@ def check_product(
         raise PMCError(f"estimator must be a function, not {type(estimator).__name__}")
     if not getattr(target, "factors", None):
         raise PMCError(f"target must come from targets.product, but {target!r} has no factors")
-    h, names, truth, truth_error, unit = _question(target, h, rng)
+    h, names, truth, truth_error, unit = _question(as_target(target), h, rng)
 
     factors = [as_target(factor) for factor in target.factors]
     estimates = np.empty((replicates, len(names)))
