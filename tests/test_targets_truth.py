@@ -138,6 +138,20 @@ def test_from_density(log_density, ends, law):
     assert target.cov[0, 0] == pytest.approx(law.var(), rel=1e-7)
 
 
+@pytest.mark.parametrize("law", [stats.t(2.01), stats.pareto(2.01), stats.pareto(1.01)])
+def test_moments_that_barely_exist(law):
+    target = targets.from_density(lambda x: law.logpdf(x[:, 0]), *law.support())
+    assert (target.mean[0], target.cov[0, 0]) == pytest.approx(law.stats(), rel=1e-9, abs=1e-9)
+
+
+def test_draws_are_rounded_rightly_where_floats_are_coarse():
+    u = (np.arange(60_000) + 0.5) / 60_000
+    die = targets.from_scipy(stats.randint(10**15, 10**15 + 6)).quantile(u)
+    assert np.unique(die, return_counts=True)[1].tolist() == [10_000] * 6
+    ones = targets.from_scipy(stats.beta(0.1, 0.1)).quantile(u) == 1
+    assert ones.mean() == pytest.approx(special.betainc(0.1, 0.1, 2.0**-54), abs=1 / len(u))
+
+
 def poisson_3(k):
     return k * np.log(3) - special.gammaln(k + 1)
 

@@ -9,8 +9,12 @@ from pmc_ref._core.checks import Array, PointFunction, as_array
 from pmc_ref._core.density import checked_density
 from pmc_ref.errors import PMCError
 from pmc_ref.targets._base import Target, in_box
-from pmc_ref.targets._integrated import add_up, integrate, listed, scan
+from pmc_ref.targets._integrated import add_up, integrate, listed
+from pmc_ref.targets._knots import scan
 from pmc_ref.targets._table import InverseTable
+
+#: A point this near to a lattice is on it: adding a fractional offset leaves some rounding.
+_ROUNDING = 1e-9
 
 
 class Integrated(Target):
@@ -38,12 +42,15 @@ class Integrated(Target):
         elif discrete:
             self._offset = float(landmarks[np.abs(landmarks).argmin()] % 1)
             steps = landmarks - self._offset
-            if not np.allclose(steps, np.round(steps), rtol=1e-15, atol=1e-9):
+            if not np.allclose(steps, np.round(steps), rtol=1e-15, atol=_ROUNDING):
                 raise PMCError(
                     f"{name} must lie on one lattice with steps of 1, or list its points, as "
                     "stats.rv_discrete(values=...) does"
                 )
-            low, high = np.ceil(low - self._offset - 1e-9), np.floor(high - self._offset + 1e-9)
+            low, high = (
+                np.ceil(low - self._offset - _ROUNDING),
+                np.floor(high - self._offset + _ROUNDING),
+            )
             integral = add_up(self._on_line, low, high, steps, name)
         else:
             integral = integrate(self._on_line, low, high, landmarks, name)
@@ -65,7 +72,7 @@ class Integrated(Target):
     def _log_density(self, x: Array) -> Array:
         values = self._beside_poles(self._inside, x) - self.integral.log_total
         if self.discrete:  # a formula for whole numbers may be finite between them too
-            nearest = self._table.left[np.searchsorted(self._table.left, x[:, 0] + 1e-9) - 1]
+            nearest = self._table.left[np.searchsorted(self._table.left, x[:, 0] + _ROUNDING) - 1]
             steps = x[:, 0] - nearest
             values[np.abs(steps - np.round(steps)) > 1e-6] = -np.inf
         return values

@@ -2,8 +2,11 @@
 
 Inside a cell, the distribution function and its inverse are cubics that match the density at both
 ends (Hörmann and Leydold, 2003, "Continuous random variate generation by fast numerical
-inversion"). Beside a pole they are powers. SciPy's `NumericalInverseHermite` is the same method,
-but it evaluates one point at a time and does not allow poles or gaps.
+inversion"). Beside a pole they are powers.
+
+SciPy's `NumericalInverseHermite` has only the cubics, and so rounds 2.0% of Beta(0.1, 0.1) to 1
+where 1.2% is right. Of SciPy's splines, `CubicHermiteSpline` overflows in narrow cells,
+`PchipInterpolator` ignores the density, and rounding in `BPoly` biases a die at 1e15 by a tenth.
 """
 
 from collections.abc import Callable
@@ -17,9 +20,19 @@ from pmc_ref.errors import PMCError
 #: The aim for the error in a probability, and the most that is accepted. A billion draws would be
 #: needed to see the first, even in a tail.
 AIM, LIMIT = 1e-9, 1e-7
+#: The most cells in a table, which then takes some 20 MB.
 MAX_CELLS = 2**18
-#: CellRows are cut off centre, so that no symmetry of the density can hide an error.
+#: No narrower cell is cut, as its density could overflow.
+NARROWEST = 1e-300
+#: A cell is tested by cutting it at this share of its width. At the middle, a cubic would match any
+#: density that is symmetric in the cell, however wrong it was elsewhere.
 _CUT = 0.4721
+#: No cell holds more of the mass than this, so that no one lucky test vouches for much of it.
+_HEAVIEST = 1 / 64
+#: The masses themselves must be this many times better than `AIM`, since they give the moments.
+_STRICTER = 1e4
+#: A density this many times the cell's mean, at one end, can hide mass outside all of its nodes.
+_PACKED = 100
 
 #: Five rows with a column for each cell: its two ends, its mass, and the density at its ends.
 CellRows = Array
@@ -64,7 +77,7 @@ class InverseTable:
 def _slopes(cells: CellRows) -> Array:
     """Return the density at each cell's two ends, as a multiple of its mean over the cell."""
     left, right, mass = cells[:3]
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):  # the limits keep zero and infinity as the marks of a pole
         slopes = np.nan_to_num(cells[3:] * (right - left) / mass, nan=1).clip(1e-6, 1e6)
     return np.where(np.isinf(cells[3:]), np.inf, slopes)
 
@@ -105,7 +118,7 @@ def refine(
         left, right, mass, at_left, at_right = cells
         cut = left + _CUT * (right - left)
         cut = np.round(cut).clip(left + 1, right - 1) if discrete else cut
-        room = (left < cut) & (cut < right) & (right - left > 1e-300)
+        room = (left < cut) & (cut < right) & (right - left > NARROWEST)
         finished.append(cells[:, ~room])
         finished_mass += mass[~room].sum()
         cells, cut = cells[:, room], cut[room]
@@ -117,18 +130,17 @@ def refine(
             [[left, cut, first, at_left, at_cut], [cut, right, second, at_cut, at_right]]
         )
         total = finished_mass + first.sum() + second.sum()
-        # Masses that come from quadrature also give the moments, so they get a stricter test.
-        error = np.maximum(_misfit(cells, cut, first), 1e4 * np.abs(first + second - mass)) / total
-        # Mass that is packed against one end can lie outside all the nodes of a quadrature rule.
+        misfit = _misfit(cells, cut, first)
+        error = np.maximum(misfit, _STRICTER * np.abs(first + second - mass)) / total
         ceiling = np.nan_to_num(cells[3:], posinf=0).max(axis=0) * (right - left)
-        packed = ceiling > np.maximum(100 * mass, AIM * total / 100)
-        again = (error > AIM) | packed | (mass > total / 64)
+        packed = ceiling > np.maximum(_PACKED * mass, AIM * total / _PACKED)
+        again = (error > AIM) | packed | (mass > _HEAVIEST * total)
         # A power law that fits beside a pole says nothing of the cubic that is cut off from it.
         untested = np.isinf(cells[3:]).any(axis=0) & np.isfinite(parts[:, 3:]).all(axis=1)
         again = np.hstack(tuple(again | (untested & (mass > AIM * total))))
         count += len(cut)
         if count + again.sum() > MAX_CELLS:
-            if (misfit := _misfit(cells, cut, first)).max() > LIMIT * total:
+            if misfit.max() > LIMIT * total:
                 raise PMCError(
                     f"the density of {name} cannot be followed near {cut[misfit.argmax()]:g}: it "
                     "is too rough there, swamped by rounding, or at odds with its own CDF"

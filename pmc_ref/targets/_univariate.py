@@ -11,7 +11,8 @@ import numpy as np
 from pmc_ref._core.checks import Array, show
 from pmc_ref.errors import PMCError
 from pmc_ref.targets._base import Target
-from pmc_ref.targets._integrated import add_up, integrate, listed, scan
+from pmc_ref.targets._integrated import add_up, integrate, listed
+from pmc_ref.targets._knots import scan
 from pmc_ref.targets._table import AIM, LIMIT, InverseTable, refine
 
 #: The share of a discrete law that may lie where floats no longer hold every whole number.
@@ -20,6 +21,8 @@ _PAST_WHOLE_NUMBERS = 1e-3
 _MISMATCH = 1e-5
 #: Quadrature takes some 100,000 points, so a density must take under this many seconds for one.
 _SLOWEST = 3e-4
+#: A table leaves out tails of this mass, and ends here at the latest, just short of overflow.
+_TAIL_MASS, _LAST_STEP = AIM / 100, 1e300
 
 
 class Univariate(Target):
@@ -155,15 +158,15 @@ class Univariate(Target):
             # At an edge the table takes a power law, which suits a pole and anything milder.
             values, inside = np.full(len(x), np.inf), (low < x) & (x < high)
             values[inside] = np.exp(self._unshifted(x[inside]).clip(max=709))
-            return np.where(values > 1e307, np.inf, values)
+            return np.where(values > 1e307, np.inf, values)  # overflow marks a pole too
 
         # Walk outwards, no farther than needed: formulas tend to break down in the far tails.
         centre = float(np.clip(centre, low, high))
         knots = [centre]
         for side, edge in ((-1, low), (1, high)):
             x, step = centre, max(unit, 4 * float(np.spacing(abs(centre))))
-            while x != edge and abs(below(np.array([x]))[0] - (side > 0)) > AIM / 100:
-                if step > 1e300:
+            while x != edge and abs(below(np.array([x]))[0] - (side > 0)) > _TAIL_MASS:
+                if step > _LAST_STEP:
                     break
                 x, step = float(np.clip(centre + side * step, low, high)), 2 * step
                 knots.append(x)
