@@ -1,5 +1,6 @@
 """`check_fit` on models whose posteriors are known."""
 
+import copy
 from functools import partial
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import special, stats
 
 from pmc_ref import PMCError
 from pmc_ref.validate import check_fit
+from pmc_ref.validate._fitted_draws import Thinner, _effective_size
 from tests.kernels import autoregression
 from tests.tolerance import FALSE_ALARM
 
@@ -104,6 +106,23 @@ def test_the_prior_is_no_pass_where_no_regression_predicts_the_parameter(rng):
     check = partial(check_fit, stats.norm(), simulate, lambda y, rng: rng.normal(size=100), rng=rng)
     assert "as wide as the prior" in check(tolerance=0.3).reason
     assert check(statistics=misfit).verdict == "fail"
+
+
+def test_a_chain_that_happens_to_be_narrow_keeps_no_more_draws(rng):
+    """If it did, the kept draws of a right fit would be too narrow on the whole."""
+    fits = autoregression(0.8, (800, 400, 1), rng)[:, np.newaxis]
+    sizes = [_effective_size(chains) for chains in fits]
+    # The trap: the narrower a chain, the better it seems to have mixed.
+    correlation = stats.spearmanr(sizes, fits.var(axis=(1, 2, 3))).statistic
+    assert correlation < stats.norm.ppf(FALSE_ALARM) / np.sqrt(len(fits))
+
+    thin = Thinner()
+    for chains in fits[:100]:
+        thin(chains, rng)
+    typical, best = fits[np.argsort(sizes)[[len(fits) // 2, -1]]]
+    stuck = np.sort(typical, axis=1)
+    kept = [len(copy.deepcopy(thin)(chains, rng)) for chains in (best, typical, stuck)]
+    assert kept[0] == kept[1] > kept[2] == 1
 
 
 def test_an_allowed_bias(rng):
