@@ -86,7 +86,7 @@ class Univariate(Target):
 
     def _sample(self, size: int, rng: np.random.Generator) -> Array:
         if self.borrows_sampler:
-            return np.asarray(self._rvs(size, rng), dtype=float).reshape(size, 1) + self._shift
+            return np.asarray(self._rvs(size, rng) + self._shift, dtype=float).reshape(size, 1)
         return self._table.quantile(rng.random(size))[:, np.newaxis]
 
     @cached_property
