@@ -209,3 +209,9 @@ def test_a_dependence_that_no_pair_shows_names_its_parameters(rng):
     report = check_draws(draws, standard_normal(3), rng=rng)
     assert report.reason.startswith("dependence among")
     assert sorted(report.evidence[0].columns) == [0, 1, 2]
+
+
+def test_a_few_chains_with_a_stale_cache_never_pass(rng):
+    fault = FAULTS["stale_cache"]
+    for chains in fault.wrong(rng)[:24].reshape(6, 4, -1, 2):
+        assert not check_draws(chains, fault.target, rng=rng)

@@ -13,6 +13,7 @@ Student's t. So given the contrasts alone, it is a mixture of them.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from pmc_ref._core.checks import Array
@@ -33,6 +34,11 @@ class Spectrum(NamedTuple):
     #: For each shape ``(statistics, shapes)``, its probability and its multiple of `variance`.
     probabilities: Array
     multiples: Array
+
+    @property
+    def is_peaked(self) -> NDArray[np.bool_]:
+        """Whether each statistic plainly has a slow component."""
+        return np.asarray(self.probabilities[:, 0] < _DOUBT)
 
 
 def flat_spectrum(contrasts: Array) -> Spectrum:

@@ -51,6 +51,12 @@ def average(
     varies = spread > 1e-10
     share = spectrum.variance / np.where(varies, spread, np.inf)
     share = np.maximum(share, least_share)
+    # A slow component that shows in a coordinate's location may be all but constant in its scale,
+    # or in a function of several coordinates. They are given its share.
+    slow = np.zeros(len(statistics.layout.names))
+    np.maximum.at(slow, statistics.quantities, share * (statistics.core & spectrum.is_peaked))
+    slow[statistics.layout.dim :] = slow.max()
+    share = np.maximum(share, slow[statistics.quantities])
     # A region that was hardly visited cannot show how long its visits last. It is taken to mix
     # as slowly as the slowest statistic of its quantity.
     slowest = np.zeros(len(statistics.layout.names))
