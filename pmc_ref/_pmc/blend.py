@@ -52,7 +52,7 @@ def blend(values: Array, noise: Array, bias: Array) -> Blend:
     variance = (posterior * (variances + (shifts - shift) ** 2)).sum(axis=0)
     weights = np.einsum("mq,mqf->qf", posterior, weights)
     variance *= noise.any(axis=(1, 2)) | gaps.any(axis=1)  # a constant is known exactly
-    return Blend(values[:, -1] + shift, calibration.MARGIN * np.sqrt(variance), weights)
+    return Blend(values[:, -1] + shift, np.sqrt(variance), weights)
 
 
 def bias_covariance(sizes: Array, kinds: Sequence[str]) -> Array:

@@ -46,8 +46,6 @@ TAIL_NOISE = 0.4
 #: The noise is itself an estimate. So no fit keeps less than this share of its blocks' variance,
 #: and no contrast between fits has less than this share of theirs.
 LEAST_NOISE = 0.15
-#: Errors have longer tails than a normal distribution, so every error bar is this much wider.
-MARGIN = 1.05
 #: An answer that is worth fewer exact draws of the product than this is refused.
 FEWEST_EFFECTIVE = 10
 
