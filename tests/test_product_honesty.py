@@ -8,7 +8,10 @@ from scipy import stats
 
 from benchmarks import problems, random_products
 from pmc_ref import MixingError, OverlapError, product
+from pmc_ref._pmc.blocks import TupleBlocks
 from pmc_ref._pmc.components import independent_components
+from pmc_ref._pmc.readings import read_quantiles
+from pmc_ref._pmc.regression import TupleFit, TupleSample
 from tests.test_product import chains, two_moments
 from tests.tolerance import FALSE_ALARM, agrees, covers
 
@@ -141,6 +144,15 @@ def test_quantiles_of_spherical_t_factors(rng):
     # The fourth power of this density is a t density with 70 degrees of freedom.
     assert covers(result, stats.t(70, scale=np.sqrt(10 / 70)).ppf(LEVELS))
     assert (result.value[0] < -0.5).all()
+
+
+def test_a_quantile_at_the_last_of_a_few_near_tuples_keeps_its_error(rng):
+    points = rng.normal(size=(20, 1)).repeat(100, axis=0)
+    blocks = TupleBlocks([20, 20], [1, 1]).membership(np.tile(np.arange(20).repeat(100), (2, 1)))
+    fit = TupleFit("local", TupleSample(points, blocks), np.zeros((2, 1)))
+    reading = read_quantiles(fit, points.T, np.array([0.975]))
+    assert reading.value == points.max()
+    assert reading.stderr > 0.1 * points.std()
 
 
 def test_quantiles_where_each_factor_fixes_one_column(rng):

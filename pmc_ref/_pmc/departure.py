@@ -60,12 +60,18 @@ def departure(
         return np.asarray(excess.clip(0))
 
     orders = zip(*(line.orders for line in lines), strict=True)
-    pairs, skew, kurtosis = np.stack(list(map(_cumulants, orders, factors.effective)), axis=1)
+    pairs, skew, kurtosis, radial = np.stack(
+        list(map(_cumulants, orders, factors.effective)), axis=1
+    )
     noise = (p - 1) * chance
     # Skews of one sign add up over the factors. Others count only where the product is off centre.
     shared = (np.sqrt(weights) * skew).sum(axis=0) ** 2 - calibration.CLEAR**2 * average(2 * noise)
     skewness = np.maximum(shared, clear(skew**2, 2 * noise, 1))
-    tails = clear(kurtosis, (2 * p + 12) * noise, p)
+    # So does a kurtosis that all axes share, as those of a multivariate t do.
+    shared = (weights * radial).sum(axis=0) ** 2 - calibration.CLEAR**2 * average(
+        weights * 8 * noise / p
+    )
+    tails = np.maximum(shared, clear(kurtosis, (2 * p + 12) * noise, p))
     dependence = calibration.SKEWNESS**2 * skewness + calibration.KURTOSIS**2 * tails / (1 + tails)
     hidden = reach**2 * np.array(list(map(_shape_off_the_axes, along, factors.effective)))
     dependence += calibration.HIDDEN_SHAPE**2 * hidden.mean(axis=0)
@@ -123,7 +129,7 @@ def _shape_off_the_axes(u: Array, effective: float) -> Array:
 
 
 def _cumulants(orders: Sequence[Array], effective: float) -> Array:
-    """Return each axis's squared correlations, skewness and squared kurtosis, of normal scores.
+    """Return each axis's squared correlations, skewness and squared kurtosis, and mean kurtosis.
 
     Replacing each coordinate by the normal score of its rank removes its own shape, so whatever is
     then not standard normal is dependence. The skewness is E[z |z|²], and the kurtosis is the
@@ -142,4 +148,5 @@ def _cumulants(orders: Sequence[Array], effective: float) -> Array:
     squares = np.einsum("pn,pn->n", z, z)
     independent = p - 1 + np.mean(scores**4) - 2 * (p + 2) / effective
     excess = (z * squares) @ z.T / n - independent * np.eye(p)
-    return np.array([(correlations**2).sum(axis=1) - 1, z @ squares / n, (excess**2).sum(axis=1)])
+    pairs, radial = (correlations**2).sum(axis=1) - 1, np.full(p, np.trace(excess) / p)
+    return np.array([pairs, z @ squares / n, (excess**2).sum(axis=1), radial])

@@ -11,6 +11,7 @@ from pmc_ref._core.checks import Array, PointFunction, evaluate_h
 from pmc_ref._pmc import calibration
 from pmc_ref._pmc.blocks import widening_of
 from pmc_ref._pmc.regression import TupleFit
+from pmc_ref._stats.means import UNSEEN_EVENTS
 from pmc_ref._stats.quantiles import quantile_errors, weighted_quantiles
 
 #: A fit's quantile function is tabulated at these probabilities, and at those asked for.
@@ -46,8 +47,11 @@ def read_quantiles(fit: TupleFit, x: Array, levels: Array) -> Reading:
 
     wanted = np.repeat(levels[:, np.newaxis], len(x), axis=1)
     value, sd = inverse(wanted), x.std(axis=1)
-    sums, variance = fit.influence((x <= value[..., np.newaxis]).reshape(value.size, -1))
+    is_below = x <= value[..., np.newaxis]
+    sums, variance = fit.influence(is_below.reshape(value.size, -1))
     errors = (np.sqrt(variance) * widening_of(sums)).reshape(value.shape).clip(1 / x.shape[1])
+    if (is_last := is_below.all(axis=2)).any():  # to pass it is then an event never seen
+        errors[is_last] = UNSEEN_EVENTS / fit.effective
 
     # Where few draws lie beyond a quantile, they cannot show how long the tail is.
     scores = special.ndtri(wanted)
