@@ -85,6 +85,15 @@ def test_a_curved_ridge(rng):
     assert not covers(result, [0, 1 / 3])
 
 
+def test_a_curved_ridge_with_heavy_tails(rng):
+    """x is Student t with 3 degrees of freedom, and the product of three has the variance 1/3."""
+    for _ in range(3):
+        x, noise = rng.standard_t(3, (3, 3000)), rng.gamma(3, size=(3, 3000))
+        result = fusion.estimate(list(np.dstack([x, x**2 / 5 + noise])), rng=rng)
+        assert covers(result, [0, 1 / 15 + 7 / 3])
+        assert not covers(result, [0, 3.6])
+
+
 def test_one_wild_draw_changes_nothing(rng):
     samples = [np.vstack([rng.normal(size=(3000, 2)), [1e6, 0]]) for _ in range(2)]
     result = fusion.estimate(samples, lambda x: x**2, rng=rng)

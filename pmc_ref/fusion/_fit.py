@@ -106,7 +106,8 @@ def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
         plain = _Candidate(unwarped, {}, _gaussian_score(unwarped, blocks))
         gains = [spline.gain for spline in best.splines.values()] or [best.score - plain.score]
         other, other_score = _fit_polynomial(plain, blocks, rng)
-        if other_score > score or max(gains) < MILD_DIVERGENCE:
+        # Under heavy tails a few far draws set a polynomial, and flatter its likelihood.
+        if (other_score > score and not student) or max(gains) < MILD_DIVERGENCE:
             fit, score = other, max(score, other_score)
 
     # 4. Use a mixture if it predicts the draws better. Past two columns it follows smooth shapes
