@@ -50,7 +50,7 @@ class CellGrid:
         for shift in shifts.T:
             cells, _ = self._cells(self.width, shift)
             if cells.shares.size:
-                rows = cells.sample(size, self.rng)
+                rows = cells.sample(min(size, max(size // count, 50_000)), self.rng)
                 ordered = np.sort(rows, axis=0) if len(rows) > 2 else rows
                 apart = (np.abs(np.diff(ordered, axis=0)) >= gap).all(axis=0)
                 if apart.sum() >= calibration.FEWEST_DRAWS:

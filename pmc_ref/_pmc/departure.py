@@ -8,7 +8,7 @@ from scipy import special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._pmc import calibration
-from pmc_ref._pmc.axes import ExaminedAxis
+from pmc_ref._pmc.axes import MOST_COLUMNS, ExaminedAxis
 from pmc_ref._pmc.factors import Factors
 
 #: One over the variances of the two `_contrasts` of a Gaussian.
@@ -53,10 +53,13 @@ def departure(
     if p == 1:
         return Departure(np.sqrt(shape), np.zeros(1), np.zeros(1))
 
+    # Among very many columns, chance alone would make some look dependent.
+    threshold = calibration.CLEAR * max(np.log(p) / np.log(MOST_COLUMNS), 1) ** 2
+
     def clear(squares: Array, noise: Array, freedom: int) -> Array:
         """Average chi-squared terms of mean `noise`, and keep what is clearly more than that."""
         scatter = np.sqrt(2 / freedom * ((weights * reach**2 * noise) ** 2).sum(axis=0))
-        excess = average(reach**2 * (squares - noise)) - calibration.CLEAR * scatter
+        excess = average(reach**2 * (squares - noise)) - threshold * scatter
         return np.asarray(excess.clip(0))
 
     orders = zip(*(line.orders for line in lines), strict=True)
@@ -65,12 +68,10 @@ def departure(
     )
     noise = (p - 1) * chance
     # Skews of one sign add up over the factors. Others count only where the product is off centre.
-    shared = (np.sqrt(weights) * skew).sum(axis=0) ** 2 - calibration.CLEAR**2 * average(2 * noise)
+    shared = (np.sqrt(weights) * skew).sum(axis=0) ** 2 - threshold**2 * average(2 * noise)
     skewness = np.maximum(shared, clear(skew**2, 2 * noise, 1))
     # So does a kurtosis that all axes share, as those of a multivariate t do.
-    shared = (weights * radial).sum(axis=0) ** 2 - calibration.CLEAR**2 * average(
-        weights * 8 * noise / p
-    )
+    shared = (weights * radial).sum(axis=0) ** 2 - threshold**2 * average(weights * 8 * noise / p)
     tails = np.maximum(shared, clear(kurtosis, (2 * p + 12) * noise, p))
     dependence = calibration.SKEWNESS**2 * skewness + calibration.KURTOSIS**2 * tails / (1 + tails)
     hidden = reach**2 * np.array(list(map(_shape_off_the_axes, along, factors.effective)))

@@ -54,7 +54,8 @@ class Estimator:
         # The least blurred fit sets the units, unless h is zero throughout it.
         units = np.where(flat[-1].any(axis=1), unit_of(flat[-1].T), unit_of(flat[0].T))
         for responses in flat:
-            np.clip(responses / units[:, np.newaxis], -1e70, 1e70, out=responses)
+            responses /= units[:, np.newaxis]
+            responses.clip(-1e70, 1e70, out=responses)
 
         readings, places = [], [self.samples.index(fit.sample) for fit in self.fits]
         for fit, i in zip(self.fits, places, strict=True):

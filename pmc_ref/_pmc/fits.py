@@ -122,7 +122,7 @@ class Fitter:
         narrow = np.array([axis.narrowest for axis in self.axes])
         wide = np.sqrt(narrow * [axis.line.widest for axis in self.axes])
         most = MOST_NUMBERS // (5 * max(count * p, responses))
-        size = min(max(4 * longest, 20_000), max(most, longest // 4))
+        size = min(max(4 * longest, 20_000), max(most, longest // 4), max(longest, 200_000))
         dependence = np.hypot(self.departure.dependence, self.departure.correlation)
         for widths in (wide, narrow):
             rows, u = np.empty((p, count, size), dtype=np.int32), np.empty((p, size))

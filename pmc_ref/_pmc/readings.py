@@ -30,9 +30,11 @@ class Reading:
 
 def read_means(fit: TupleFit, responses: Array) -> Reading:
     """Read the means of `responses` ``(q, n)`` at D = 0."""
-    sums, variance = fit.influence(responses)
-    first = responses[:, :1]  # taking it off keeps a constant exact
-    value, spread = first[:, 0] + (responses - first) @ fit.weights, (responses - first).std(axis=1)
+    parts = []
+    for rows in np.array_split(responses, min(1 + responses.size // 2**22, len(responses))):
+        gaps = rows - rows[:, :1]  # a few rows at a time keep memory small, and a constant exact
+        parts.append((rows[:, 0] + gaps @ fit.weights, gaps.std(axis=1), *fit.influence(gaps)))
+    value, spread, sums, variance = map(np.concatenate, zip(*parts, strict=True))
     widening = widening_of(sums)
     return Reading(value, widening * np.sqrt(variance), spread, widening[:, np.newaxis] * sums)
 
