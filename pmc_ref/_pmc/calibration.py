@@ -23,6 +23,8 @@ MISALIGNMENT = 0.8
 
 #: The share of the linear fit's bias that the quadratic fit keeps.
 QUADRATIC_SHARE = 0.7
+#: Of a slight dependence between the axes, it keeps as little as this.
+LEAST_SHARE = 0.3
 #: A local fit keeps a share in proportion to its width, and all of it at this many standard
 #: deviations of the product.
 GLOBAL_WIDTH = 7.0

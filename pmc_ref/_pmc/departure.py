@@ -17,10 +17,11 @@ _ODD, _EVEN = 72 / (8 * 3**0.5 - 9), 48 / (16 * 3**0.5 - 27)
 
 @dataclass(frozen=True, eq=False)
 class Departure:
-    """Three sources of bias, each ``(p,)``, in standard deviations of the product."""
+    """The sources of bias, each ``(p,)``, in standard deviations of the product."""
 
     shape: Array  # the factors are not Gaussian along the axis
     dependence: Array  # the axes depend on each other, in ways that no correlation describes
+    beyond_quadratic: Array  # the part of that which a quadratic fit leaves
     correlation: Array  # the axis is correlated with others, or misaligned
 
 
@@ -51,7 +52,7 @@ def departure(
     # That smooth measure misses a spike, which can hold any share of the product.
     shape = np.maximum(shape, [axis.spike < np.inf for axis in axes])
     if p == 1:
-        return Departure(np.sqrt(shape), np.zeros(1), np.zeros(1))
+        return Departure(np.sqrt(shape), *np.zeros((3, 1)))
 
     # Among very many columns, chance alone would make some look dependent.
     threshold = calibration.CLEAR * max(np.log(p) / np.log(MOST_COLUMNS), 1) ** 2
@@ -73,15 +74,18 @@ def departure(
     # So does a kurtosis that all axes share, as those of a multivariate t do.
     shared = (weights * radial).sum(axis=0) ** 2 - threshold**2 * average(weights * 8 * noise / p)
     tails = np.maximum(shared, clear(kurtosis, (2 * p + 12) * noise, p))
-    dependence = calibration.SKEWNESS**2 * skewness + calibration.KURTOSIS**2 * tails / (1 + tails)
+    smooth = calibration.SKEWNESS**2 * skewness + calibration.KURTOSIS**2 * tails / (1 + tails)
     hidden = reach**2 * np.array(list(map(_shape_off_the_axes, along, factors.effective)))
-    dependence += calibration.HIDDEN_SHAPE**2 * hidden.mean(axis=0)
+    hidden = calibration.HIDDEN_SHAPE**2 * hidden.mean(axis=0)
+    # A quadratic fit removes skewness and kurtosis to first order, so slight ones almost wholly.
+    kept = np.clip(np.sqrt(smooth), calibration.LEAST_SHARE, calibration.QUADRATIC_SHARE)
+    left = kept**2 * smooth + calibration.QUADRATIC_SHARE**2 * hidden
 
     # A turned axis takes in some of the others' spread and offsets, and its own shape is blurred.
     misaligned = turn**2 * (2 + (p - 1) * (average(offset / p) + len(factors) * shape))
     correlation = calibration.CORRELATION**2 * average(reach * (pairs - noise))
     correlation += calibration.MISALIGNMENT**2 * misaligned
-    return Departure(np.sqrt(shape), np.sqrt(dependence), np.sqrt(correlation))
+    return Departure(*np.sqrt([shape, smooth + hidden, left, correlation]))
 
 
 def _shapes(u: Array) -> Array:

@@ -108,9 +108,10 @@ class Fitter:
             points.append(consensus(tuples))
             columns.append(terms(tuples, points[-1]))
         sample, x = self._sample(np.vstack(points), np.hstack(pairings)), np.hstack(columns)
+        left = np.array([calibration.QUADRATIC_SHARE * biases[0], self.departure.beyond_quadratic])
         return [
             TupleFit("global linear", sample, biases, x[:1]),
-            TupleFit("global quadratic", sample, calibration.QUADRATIC_SHARE * biases, x),
+            TupleFit("global quadratic", sample, left, x),
         ]
 
     def _window_fits(self, responses: int) -> Iterator[TupleFit]:
