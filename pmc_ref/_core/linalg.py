@@ -1,17 +1,18 @@
 """Whitening and inverses, accurate even where the columns' units are far apart."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array
 
 
-def whitener(root: Array) -> Array:
+def whitener(root: NDArray[np.floating]) -> Array:
     """Invert Cholesky factors ``(..., p, p)``. The result takes a covariance to the identity."""
     scales = np.diagonal(root, axis1=-2, axis2=-1)
     return np.asarray(np.linalg.inv(root / scales[..., None]) / scales[..., None, :])
 
 
-def whiten(vectors: Array, root: Array) -> Array:
+def whiten(vectors: Array, root: NDArray[np.floating]) -> Array:
     """Express `vectors` ``(..., p)`` in the units of the Cholesky factor `root`."""
     return np.asarray(vectors @ whitener(root).T)
 

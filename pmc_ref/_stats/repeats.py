@@ -104,7 +104,7 @@ def gather_copies(draws: Draws, rng: np.random.Generator, other: Draws | None = 
     # The column with the most distinct values is the best label for a whole draw.
     ordered = np.sort(draws.points[:1000], axis=0)
     j = (ordered[1:] != ordered[:-1]).sum(axis=0).argmax()
-    if column_kind(draws.points[:, j], other and other.points[:, j]) != "repeated":
+    if column_kind(draws.points[:, j], other.points[:, j] if other else None) != "repeated":
         return draws
     return gather_by(draws, int(j), rng)
 

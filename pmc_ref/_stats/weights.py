@@ -55,7 +55,8 @@ def are_repeats(weights: Array) -> bool:
 def systematic_resample(weights: Array, size: int, offset: float = 0.5) -> NDArray[np.intp]:
     """Return `size` indices in rising order, each as often as its weight asks, to within one."""
     ends = np.cumsum(weights / weights.max())
-    return ends.searchsorted((np.arange(size) + offset) * (ends[-1] / size), side="right")
+    marks = (np.arange(size) + offset) * (ends[-1] / size)
+    return np.asarray(ends.searchsorted(marks, side="right"))
 
 
 def require_sound(weights: Array, name: str) -> None:

@@ -39,8 +39,8 @@ def best_of(estimators: Mapping[str, Callable[[], Results]], *, fall_back: bool)
     if not answers:
         raise _joint_refusal(refusals)
     (name, results), *others = answers.items()
-    for other, error in refusals.items():
-        return Verified(name, results, f"none, as {other} refused: {error.cause}")
+    for other, refusal in refusals.items():
+        return Verified(name, results, f"none, as {other} refused: {refusal.cause}")
     for other, theirs in others:
         return _held_against(name, results, other, theirs)
     return Verified(name, results, "")
