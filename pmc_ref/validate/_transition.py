@@ -29,6 +29,8 @@ _SINGLE_STEPS = 100_000
 _BATCH_STEPS, _BATCH_CALLS = 400_000, 10_000
 #: A fault in a cache or a momentum shows only in the steps after the one that made it.
 _STEPS_WITH_STATE = 8
+#: A random walk needs about this many steps for each coordinate to meet the default tolerance.
+_STEPS_EACH_COORDINATE = 8000
 
 
 @dataclass(frozen=True)
@@ -96,10 +98,12 @@ def judge_kernel(
 
 
 def _default_steps(kernel: Kernel, layout: Layout) -> int:
-    """Return the steps that take about a second, if the step is cheap."""
+    """Return the steps that take about a second if the step is cheap, or that a pass needs."""
     if not kernel.vectorized:
         return _SINGLE_STEPS
-    steps = round(7 * affordable(layout), -4)
+    # In many dimensions a second is too little for the default tolerance, so spend up to ten.
+    needed = min(_STEPS_EACH_COORDINATE * layout.dim, 150 * affordable(layout))
+    steps = round(max(7 * affordable(layout), needed), -4)
     if kernel.batch:
         most = min(steps, _BATCH_STEPS, _BATCH_CALLS * kernel.batch)
         return max(most, _SINGLE_STEPS, 150 * kernel.batch)
