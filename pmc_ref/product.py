@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from pmc_ref._core.checks import Array, PointFunction, check_rng, evaluate_h
-from pmc_ref._draws import Columns, DrawsLike
+from pmc_ref._draws import Columns, FactorsLike
 from pmc_ref._draws.factors import as_factors, as_tuples
 from pmc_ref._pmc.custom import estimate_with, regress
 from pmc_ref._pmc.estimator import Estimator
@@ -62,7 +62,7 @@ __all__ = [
 
 
 def pmc(
-    samples: DrawsLike,
+    samples: FactorsLike,
     h: PointFunction | None,
     *,
     consensus: TupleFunction,
@@ -111,7 +111,7 @@ def pmc(
 
 
 def estimate(
-    samples: DrawsLike,
+    samples: FactorsLike,
     h: PointFunction | None = None,
     *,
     rng: np.random.Generator,
@@ -194,7 +194,7 @@ def estimate(
 
 
 def quantiles(
-    samples: DrawsLike,
+    samples: FactorsLike,
     probabilities: Any = (0.025, 0.5, 0.975),
     *,
     rng: np.random.Generator,
@@ -233,7 +233,7 @@ def quantiles(
 
 
 def summary(
-    samples: DrawsLike,
+    samples: FactorsLike,
     *,
     rng: np.random.Generator,
     columns: Columns = None,
@@ -275,7 +275,7 @@ def summary(
 
 
 def _estimator(
-    samples: DrawsLike, columns: Columns, rng: np.random.Generator, extrapolate: bool, each: int
+    samples: FactorsLike, columns: Columns, rng: np.random.Generator, extrapolate: bool, each: int
 ) -> Estimator:
     """Return the default fits, for `each` responses to a column."""
     check_rng(rng)

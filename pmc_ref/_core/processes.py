@@ -7,6 +7,7 @@ job and fails every job when one process dies, and `multiprocessing.Pool` then w
 import multiprocessing
 import pickle
 import signal
+import sys
 import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -54,8 +55,10 @@ class Processes:
             self._end(pipe)
 
     def _start(self) -> Any:
-        ours, theirs = multiprocessing.Pipe()
-        process = multiprocessing.Process(target=_serve, args=(theirs, ours, self.functions))
+        # JAX has threads of its own, without which a forked copy of it waits for ever.
+        context: Any = multiprocessing.get_context("spawn" if "jax" in sys.modules else None)
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_serve, args=(theirs, ours, self.functions))
         process.start()
         theirs.close()
         self.processes[ours] = process

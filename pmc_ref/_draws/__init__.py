@@ -6,6 +6,6 @@ conventions in `producers`.
 """
 
 from pmc_ref._draws.convert import as_draws
-from pmc_ref._draws.draws import Columns, Draws, DrawsLike, find_columns
+from pmc_ref._draws.draws import Columns, Draws, DrawsLike, FactorsLike, find_columns
 
-__all__ = ["Columns", "Draws", "DrawsLike", "as_draws", "find_columns"]
+__all__ = ["Columns", "Draws", "DrawsLike", "FactorsLike", "as_draws", "find_columns"]

@@ -101,6 +101,8 @@ class HasSamples(Protocol):
 DrawsLike: TypeAlias = (
     Draws | ArrayLike | Mapping[Any, Any] | Tabular | Sampled | HasChain | HasSamples
 )
+#: The factors of a product: a list of their draws, or an array ``(S, K, p)``.
+FactorsLike: TypeAlias = Sequence[DrawsLike] | ArrayLike
 
 
 def find_columns(columns: Columns, names: Sequence[str] | None, p: int, name: str) -> list[int]:

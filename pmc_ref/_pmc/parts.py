@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pmc_ref._core.checks import Array, as_array, as_count
 from pmc_ref._core.linalg import precision_weights, pseudo_inverse
@@ -25,7 +26,7 @@ Regressor: TypeAlias = Callable[[Array, Array], Any]
 MAX_TERMS = 5000
 
 
-def mean(samples: Any) -> Array:
+def mean(samples: ArrayLike) -> Array:
     r"""Return the consensus :math:`c = \frac1K \sum_k x_k` of each tuple in ``(S, K, p)``.
 
     This is ``Mean`` in ``product-monte-carlo``.
@@ -61,7 +62,7 @@ def weighted_average(weights: Any) -> TupleFunction:
     if not (np.abs(given.sum(axis=0) - identity) <= 1e-6 * (1 + np.abs(given).sum(axis=0))).all():
         raise PMCError("weights must sum to the identity, so that equal points give that point")
 
-    def consensus(samples: Any) -> Array:
+    def consensus(samples: ArrayLike) -> Array:
         x = _tuples(samples)
         matrices = given if given.ndim == 3 else np.multiply.outer(given, np.eye(x.shape[2]))
         if matrices.shape[:2] != x.shape[1:]:
@@ -71,7 +72,7 @@ def weighted_average(weights: Any) -> TupleFunction:
     return consensus
 
 
-def precision_weighted(samples: Any) -> Array:
+def precision_weighted(samples: ArrayLike) -> Array:
     r"""Return the consensus with :math:`W_k = (\sum_l \Sigma_l^{-1})^{-1} \Sigma_k^{-1}`.
 
     Each :math:`\Sigma_k` is the covariance of factor k's draws. For Gaussian factors this makes
@@ -94,7 +95,7 @@ def precision_weighted(samples: Any) -> Array:
     return _blend(x, precision_weights(np.array(covs))[0])
 
 
-def anchored_differences(samples: Any) -> Array:
+def anchored_differences(samples: ArrayLike) -> Array:
     r"""Return the discrepancy :math:`(x_2 - x_1, \dots, x_K - x_1)`, of length :math:`(K-1)p`.
 
     This is ``AnchoredDifferences`` in ``product-monte-carlo``.
@@ -108,7 +109,7 @@ def anchored_differences(samples: Any) -> Array:
     return (x[:, 1:] - x[:, :1]).reshape(len(x), -1)
 
 
-def consecutive_differences(samples: Any) -> Array:
+def consecutive_differences(samples: ArrayLike) -> Array:
     r"""Return the discrepancy :math:`(x_2 - x_1, \dots, x_K - x_{K-1})`.
 
     It is an invertible linear map of ``AnchoredDifferences`` in ``product-monte-carlo``, so
@@ -123,7 +124,7 @@ def consecutive_differences(samples: Any) -> Array:
     return np.diff(x, axis=1).reshape(len(x), -1)
 
 
-def norm(samples: Any, *, ord: float = 2) -> Array:
+def norm(samples: ArrayLike, *, ord: float = 2) -> Array:
     r"""Return the discrepancy :math:`\lVert (x_2 - x_1, \dots, x_K - x_1) \rVert`, as ``(S, 1)``.
 
     This is ``Norm`` in ``product-monte-carlo``. Zero is at the edge of its range, so a fit must
@@ -253,7 +254,7 @@ def _blend(x: Array, weights: Array) -> Array:
     return np.asarray(x[:, 0] + anchored_differences(x) @ np.hstack(list(weights[1:])).T)
 
 
-def _tuples(samples: Any) -> Array:
+def _tuples(samples: ArrayLike) -> Array:
     x = as_array(samples, "samples")
     if x.ndim != 3 or x.shape[1] < 2:
         raise PMCError(f"samples has shape {x.shape}; pass tuples (S, K, p), with K at least 2")

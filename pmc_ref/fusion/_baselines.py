@@ -1,12 +1,12 @@
 """The classical ways to combine shards, which are exact only for Gaussian factors."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pmc_ref._core.checks import Array, check_rng
 from pmc_ref._core.linalg import precision_weights
-from pmc_ref._draws import Columns, Draws
+from pmc_ref._draws import Columns, Draws, FactorsLike
 from pmc_ref._draws.factors import as_factors
 from pmc_ref._stats.overlap import moments
 from pmc_ref._stats.weights import unweighted
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def consensus_monte_carlo(
-    samples: Any, *, rng: np.random.Generator, columns: Columns = None
+    samples: FactorsLike, *, rng: np.random.Generator, columns: Columns = None
 ) -> Array:
     r"""Average one draw of each factor, weighted by the factors' precisions.
 
@@ -54,7 +54,7 @@ def consensus_monte_carlo(
     return np.asarray(sum(rng.permutation(x)[:size] @ weight.T for x, weight in pairs))
 
 
-def gaussian_product(samples: Any, *, columns: Columns = None) -> "Target":
+def gaussian_product(samples: FactorsLike, *, columns: Columns = None) -> "Target":
     r"""Multiply Gaussians that have the factors' means and covariances.
 
     .. math:: \Sigma = \Big(\sum_k \Sigma_k^{-1}\Big)^{-1}, \qquad

@@ -1,15 +1,13 @@
 """Summarising every factor, wherever `workers` puts it, and combining the results."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from pmc_ref._core.checks import PointFunction, check_rng
 from pmc_ref._core.workers import Mapper, attempt_all, results
-from pmc_ref._draws import Columns, DrawsLike
+from pmc_ref._draws import Columns, FactorsLike
 from pmc_ref._draws.factors import as_factors, notes_on
 from pmc_ref.errors import PMCError, concerning
 from pmc_ref.fusion._bounds import Bounds
@@ -20,7 +18,7 @@ from pmc_ref.results import Estimate
 
 
 def fuse(
-    samples: Sequence[DrawsLike] | ArrayLike,
+    samples: FactorsLike,
     *,
     rng: np.random.Generator,
     columns: Columns = None,
@@ -62,7 +60,7 @@ def fuse(
 
 
 def estimate(
-    samples: Sequence[DrawsLike] | ArrayLike,
+    samples: FactorsLike,
     h: PointFunction | None = None,
     *,
     rng: np.random.Generator,

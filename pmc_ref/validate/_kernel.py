@@ -80,8 +80,8 @@ def check_kernel(
         The largest error that a pass may leave unseen, in standard deviations. If you give one,
         the check stops as soon as it is met. The default is a quarter, with the budget spent.
     budget : int, optional
-        The most single-chain steps to spend. The default falls with the dimension, from 1.6
-        million for p = 1 to 220,000 for p = 50. It is less for a small `batch`, down to the
+        The most single-chain steps to spend. The default is 1.6 million for p = 1, and from
+        p = 40 to 150 it is 8,000 a coordinate. It is less for a small `batch`, down to the
         100,000 of ``vectorized=False``.
     seconds : float, optional
         About the most time to take. The result then depends on the machine's speed.
