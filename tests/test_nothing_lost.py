@@ -1,6 +1,7 @@
 """Files are replaced whole, and workers stop, explain a death and keep what they finished."""
 
 import errno
+import importlib.util
 import multiprocessing
 import os
 import signal
@@ -120,3 +121,21 @@ def test_an_interrupt_does_not_wait_for_running_jobs(tmp_path, request):
         attempt_all(jobs, 2)
     assert set(multiprocessing.active_children()) <= before
     assert not (tmp_path / "finished").exists()
+
+
+def test_a_density_that_uses_jax_does_not_hang_its_workers(tmp_path):
+    if not importlib.util.find_spec("jax"):
+        pytest.skip("JAX is not installed")
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import jax.numpy as jnp, numpy as np\n"
+        "from pmc_ref import metropolis\n"
+        "def density(x):\n"
+        "    return -jnp.sum(jnp.tanh(x @ jnp.eye(2)) ** 2 + x**2, axis=1)\n"
+        "if __name__ == '__main__':\n"
+        "    density(np.zeros((3, 2)))\n"
+        "    rng = np.random.default_rng(0)\n"
+        "    print(metropolis.sample(density, [0, 0], 5, rng=rng, warmup=0, workers=2))\n"
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=120)
+    assert "32 chains of 5 draws" in done.stdout

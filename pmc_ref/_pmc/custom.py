@@ -100,7 +100,8 @@ def _resampled(
         tuples = factors.tuples(np.array([k[row] for k, row in zip(kept, rows, strict=True)]))
         c = apply_part(consensus, tuples.swapaxes(0, 1), "consensus")
         d = apply_part(discrepancy, tuples.swapaxes(0, 1), "discrepancy")
-        return regress(regressor, d, 1.0 * evaluate_near(h, c, factors.points).reshape(len(c), -1))
+        y = evaluate_near(h, c, factors.points).astype(float)
+        return regress(regressor, d, y.reshape(len(c), -1))
 
     runs = 2 * int(np.clip(min(factors.effective) / 20, 8, 50))
     value = fit([np.arange(size) for size in factors.sizes])

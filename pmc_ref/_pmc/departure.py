@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from pmc_ref._core.checks import Array
@@ -133,7 +134,7 @@ def _shape_off_the_axes(u: Array, effective: float) -> Array:
     return np.asarray(max(distances.max() - along_axes - chance, 0) * mixed)
 
 
-def _cumulants(orders: Sequence[Array], effective: float) -> Array:
+def _cumulants(orders: Sequence[NDArray[np.intp]], effective: float) -> Array:
     """Return each axis's squared correlations, skewness and squared kurtosis, and mean kurtosis.
 
     Replacing each coordinate by the normal score of its rank removes its own shape, so whatever is

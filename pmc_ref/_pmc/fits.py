@@ -126,7 +126,7 @@ class Fitter:
         size = min(max(4 * longest, 20_000), max(most, longest // 4), max(longest, 200_000))
         dependence = np.hypot(self.departure.dependence, self.departure.correlation)
         for widths in (wide, narrow):
-            rows, u = np.empty((p, count, size), dtype=np.int32), np.empty((p, size))
+            rows, u = np.empty((p, count, size), dtype=np.intp), np.empty((p, size))
             for j, (axis, width) in enumerate(zip(self.axes, widths, strict=True)):
                 pairing = axis.line.windows(width).sample(size, rng)
                 if j:  # the axes are to be independent, and the tuples come in order

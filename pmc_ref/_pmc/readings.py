@@ -50,7 +50,7 @@ def read_quantiles(fit: TupleFit, x: Array, levels: Array) -> Reading:
     wanted = np.repeat(levels[:, np.newaxis], len(x), axis=1)
     value, sd = inverse(wanted), x.std(axis=1)
     is_below = x <= value[..., np.newaxis]
-    sums, variance = fit.influence(is_below.reshape(value.size, -1))
+    sums, variance = fit.influence(is_below.reshape(value.size, -1).astype(float))
     errors = (np.sqrt(variance) * widening_of(sums)).reshape(value.shape).clip(1 / x.shape[1])
     if (is_last := is_below.all(axis=2)).any():  # to pass it is then an event never seen
         errors[is_last] = UNSEEN_EVENTS / fit.effective

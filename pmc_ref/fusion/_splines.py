@@ -108,7 +108,7 @@ class SplineFit:
     def __init__(self, u: Array, blocks: Blocks, low: float, high: float) -> None:
         distinct, counts = np.unique(u, return_counts=True)
         self.blocks, effective = blocks, blocks.effective
-        self.knots = _knots(distinct, 1.0 * counts, int(10 * effective**0.2), low, high)
+        self.knots = _knots(distinct, counts.astype(float), int(10 * effective**0.2), low, high)
         design, m = hats(self.knots, u), len(self.knots)
         cells = design.indices + m * blocks.labels.repeat(2)
         # Short of a bound, the last draw sets the end, and only the others show the shape inside.

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from pmc_ref._core.checks import Array, PointFunction, evaluate_h
-from pmc_ref._draws import Draws, FactorsLike
+from pmc_ref._draws import Draws, DrawsLike, FactorsLike
 from pmc_ref._draws.factors import as_factors, as_tuples
 from pmc_ref.errors import PMCError
 from pmc_ref.fusion import Summary
@@ -102,7 +102,7 @@ def regression(
 
 
 def factors(
-    samples: FactorsLike,
+    samples: FactorsLike | Sequence[DrawsLike | Summary],
     product: hist.Plottable | Estimate | None = None,
     *,
     column: int | str = 0,
