@@ -31,7 +31,7 @@ class TupleBlocks:
     def membership(self, rows: Rows) -> sparse.csc_array:
         """Return the matrix that adds each of n tuples ``(..., K, n)`` to its draws' blocks."""
         count, width = self.shape
-        block = rows.astype(np.int32) // self.lengths[:, np.newaxis].astype(np.int32)
+        block = rows.astype(np.int32, copy=False) // self.lengths[:, np.newaxis].astype(np.int32)
         block += width * np.arange(count, dtype=np.int32)[:, np.newaxis]
         block = block.reshape(-1, rows.shape[-1]).T
         starts = np.arange(0, block.size + 1, block.shape[1], dtype=np.int32)

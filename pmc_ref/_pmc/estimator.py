@@ -49,8 +49,11 @@ class Estimator:
 
     def means(self, h: PointFunction | None) -> Answer:
         """Estimate E[h(X)] under the product."""
-        found = [evaluate_near(h, sample.points, self.factors.points) for sample in self.samples]
-        flat = [y.reshape(len(y), -1).T.astype(float, order="C") for y in found]
+        flat = []
+        for sample in self.samples:
+            y = evaluate_near(h, sample.points, self.factors.points)
+            flat.append(y.reshape(len(y), -1).T.astype(float, order="C"))
+        shape, dtype = y.shape[1:], y.dtype
         # The least blurred fit sets the units, unless h is zero throughout it.
         units = np.where(flat[-1].any(axis=1), unit_of(flat[-1].T), unit_of(flat[0].T))
         for responses in flat:
@@ -61,13 +64,14 @@ class Estimator:
         for fit, i in zip(self.fits, places, strict=True):
             reading = read_means(fit, flat[i])
             if not reading.spread.all():
-                unseen = unseen_error(h, fit.sample.points, found[i], fit.effective)
+                values = (flat[i].T * units).astype(dtype)
+                unseen = unseen_error(h, fit.sample.points, values, fit.effective)
                 reading = replace(reading, stderr=reading.stderr + unseen / units)
             readings.append(reading)
         blended = self._blend(readings, flat[-1])
-        if found[0].dtype == bool:
+        if dtype == np.bool_:
             blended = replace(blended, value=blended.value.clip(0, 1 / units))
-        answer = self._answer(blended, readings, units, found[0].shape[1:])
+        answer = self._answer(blended, readings, units, shape)
 
         for j, best in enumerate(blended.weights.argmax(axis=1)):
             name = f"h[{j}]" if len(units) > 1 else "h"

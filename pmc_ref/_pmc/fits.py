@@ -108,6 +108,7 @@ class Fitter:
             points.append(consensus(tuples))
             columns.append(terms(tuples, points[-1]))
         sample, x = self._sample(np.vstack(points), np.hstack(pairings)), np.hstack(columns)
+        del pairings, points, columns  # they are large
         left = np.array([calibration.QUADRATIC_SHARE * biases[0], self.departure.beyond_quadratic])
         return [
             TupleFit("global linear", sample, biases, x[:1]),
@@ -126,7 +127,7 @@ class Fitter:
         size = min(max(4 * longest, 20_000), max(most, longest // 4), max(longest, 200_000))
         dependence = np.hypot(self.departure.dependence, self.departure.correlation)
         for widths in (wide, narrow):
-            rows, u = np.empty((p, count, size), dtype=np.intp), np.empty((p, size))
+            rows, u = np.empty((p, count, size), dtype=np.int32), np.empty((p, size))
             for j, (axis, width) in enumerate(zip(self.axes, widths, strict=True)):
                 pairing = axis.line.windows(width).sample(size, rng)
                 if j:  # the axes are to be independent, and the tuples come in order

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pmc_ref._core.checks import Array
 from pmc_ref._pmc import calibration
 
-Rows = NDArray[np.intp]
+Rows = NDArray[np.integer]
 
 
 def random_pairings(sizes: Sequence[int], count: int, rng: np.random.Generator) -> Iterator[Rows]:
@@ -17,7 +17,7 @@ def random_pairings(sizes: Sequence[int], count: int, rng: np.random.Generator) 
     n = max(sizes)
     orders = [rng.permutation(size) for size in sizes]
     for _ in range(count):
-        rows = np.empty((len(sizes), n), dtype=np.intp)
+        rows = np.empty((len(sizes), n), dtype=np.int32)
         for row, order in zip(rows, orders, strict=True):
             # Rotating one shuffle pairs the draws afresh, at less cost than another shuffle.
             turns = rng.integers(len(order), size=-(-n // len(order)))

@@ -31,7 +31,7 @@ class Reading:
 def read_means(fit: TupleFit, responses: Array) -> Reading:
     """Read the means of `responses` ``(q, n)`` at D = 0."""
     parts = []
-    for rows in np.array_split(responses, min(1 + responses.size // 2**22, len(responses))):
+    for rows in np.array_split(responses, min(1 + responses.size // 2**20, len(responses))):
         gaps = rows - rows[:, :1]  # a few rows at a time keep memory small, and a constant exact
         parts.append((rows[:, 0] + gaps @ fit.weights, gaps.std(axis=1), *fit.influence(gaps)))
     value, spread, sums, variance = map(np.concatenate, zip(*parts, strict=True))
