@@ -75,6 +75,6 @@ def test_the_advice_to_extrapolate_works(combine, rng):
 def test_every_option_in_a_remedy_exists(capsys):
     for command in ("combine", "check", "refine"):
         cli.main([command, "--help"])
-    described = capsys.readouterr().out.split()
+    described = capsys.readouterr().out.replace(",", " ").split()
     options = {word for text in OPTIONS.values() for word in text.split() if word.startswith("--")}
     assert options <= set(described)
