@@ -53,11 +53,6 @@ def require_mixed(draws: Draws, name: str) -> float:
     return time
 
 
-def why_not_mixed(draws: Draws) -> str | None:
-    """Say why averages of these chains have no trustworthy error bar, if that is so."""
-    return _assess_all(draws).problem
-
-
 def _assess_all(draws: Draws) -> Assessment:
     if problem := why_undefined(draws):
         return Assessment(problem, np.nan)
