@@ -200,7 +200,7 @@ def sample(
     given = None if gradient is None else Gradient(gradient, vectorized)
     gradients = [given] if given else gradients_in(proposal)
 
-    with share(log_density, workers) as (log_density, mapper):
+    with share(log_density, workers) as mapper:
         density, log_q = _begin(log_density, x, vectorized, mapper, bool(gradients))
         if proposal is None or gradients:
             scales = runs.probe(density, x[log_q.argmax()], log_q.max())

@@ -117,7 +117,7 @@ def sample(
     limit = limit if max_proposals is None else as_count(max_proposals, "max_proposals")
 
     with (
-        share(log_density, workers) as (log_density, mapper),
+        share(log_density, workers) as mapper,
         progress_bar("sampling", size, show=progress) as report,
     ):
         density = checked_density(log_density, vectorized=vectorized, mapper=mapper)

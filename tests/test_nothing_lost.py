@@ -17,7 +17,7 @@ import pytest
 
 from pmc_ref import PMCError, metropolis
 from pmc_ref._core.atomic import replacing
-from pmc_ref._core.workers import attempt_all, open_workers
+from pmc_ref._core.workers import attempt_all, call_with, open_workers
 from pmc_ref.cli import main
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs links, modes and signals")
@@ -81,7 +81,8 @@ def test_every_kind_of_workers_keeps_each_outcome(where):
         first, failure, last = attempt_all(jobs, kinds[where])
         assert (first, type(failure), last) == (1, ValueError, 3)
         with open_workers(kinds[where], [abs, str]) as pool:
-            assert pool.run([(1, -2), (0, -2)]) + pool.run([(0, -5)]) == ["-2", 2, 5]
+            outcomes = pool.submit([(1, call_with(-2)), (0, call_with(-2))])
+            assert outcomes + pool.run([call_with(-5)]) == ["-2", 2, 5]
 
 
 def test_a_dead_process_loses_only_its_own_job():

@@ -1,6 +1,5 @@
 """Checks on arguments, and on what the user's functions return."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 from pmc_ref.errors import PMCError
 
 Array: TypeAlias = NDArray[np.float64]
+Function: TypeAlias = Callable[..., Any]
 #: A function of points ``(n, p)`` that returns ``(n, ...)``: a log density, or ``h``.
 PointFunction: TypeAlias = Callable[[Array], Any]
 
@@ -23,13 +23,19 @@ def check_rng(rng: object) -> None:
         )
 
 
+def check_function(function: object, name: str) -> None:
+    """Refuse what cannot be called."""
+    if not callable(function):
+        raise PMCError(f"{name} must be a function, not {type(function).__name__}")
+
+
 def as_count(value: Any, name: str, *, minimum: int = 1) -> int:
     """Return `value` as an int of at least `minimum`. Whole floats such as 1e6 count."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < minimum:
         raise PMCError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
-    return operator.index(value)
+    return int(value)
 
 
 def as_array(value: Any, name: str) -> Array:

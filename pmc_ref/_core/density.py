@@ -35,19 +35,14 @@ def checked_density(
             "for a Target, pass target.log_density"
         )
 
-    here = _all_at_once if vectorized else _one_by_one
-
-    def evaluate(x: Array) -> Array:
-        if mapper is None or not len(x):
-            return here(log_density, name, x)
-        # Single points are slow and uneven, so they go out in smaller parts.
-        parts = np.array_split(x, min(len(x), mapper.width * (1 if vectorized else 4)))
-        return np.concatenate(mapper.apply(partial(_quietly, here, name, part) for part in parts))
+    evaluate = _all_at_once if vectorized else _one_by_one
 
     def density(x: Array) -> Array:
-        # Unguarded logs outside the support are reported below, with the point.
-        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-            values = evaluate(x)
+        if mapper is None or not len(x):
+            values = evaluate(name, x, log_density)
+        else:  # single points are slow and uneven, so they go out in smaller parts
+            parts = np.array_split(x, min(len(x), mapper.width * (1 if vectorized else 4)))
+            values = np.concatenate(mapper.run(partial(evaluate, name, part) for part in parts))
         if check_values and len(x) and not values[values.argmax()] < np.inf:  # NaN wins
             row = int(np.argmin(values < np.inf))
             raise PMCError(
@@ -59,13 +54,9 @@ def checked_density(
     return density
 
 
-def _quietly(evaluate: Callable[..., Array], name: str, x: Array, density: PointFunction) -> Array:
-    """Evaluate in a worker, which does not inherit the caller's handling of NumPy's warnings."""
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        return evaluate(density, name, x)
-
-
-def _one_by_one(log_density: PointFunction, name: str, x: Array) -> Array:
+# Unguarded logs outside the support need no warning: `checked_density` reports them with the point.
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def _one_by_one(name: str, x: Array, log_density: PointFunction) -> Array:
     values = as_array([log_density(point) for point in x.copy()], f"the result of {name}")
     if values.size != len(x):
         raise PMCError(
@@ -75,7 +66,8 @@ def _one_by_one(log_density: PointFunction, name: str, x: Array) -> Array:
     return values.reshape(-1)
 
 
-def _all_at_once(log_density: PointFunction, name: str, x: Array) -> Array:
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def _all_at_once(name: str, x: Array, log_density: PointFunction) -> Array:
     n, p = x.shape
     # With n = p, a function of one point would return the right shape by accident.
     points = np.concatenate([x, x[:1]]) if n == p else x.copy()
@@ -89,7 +81,7 @@ def _all_at_once(log_density: PointFunction, name: str, x: Array) -> Array:
         ) from error
     values = as_array(result, f"the result of {name}")
     if values.shape == () and n == 1:  # SciPy drops the axis of a single point
-        return _all_at_once(log_density, name, x.repeat(2, axis=0))[:1]
+        return _all_at_once(name, x.repeat(2, axis=0), log_density)[:1]
     if values.shape not in ((len(points),), (len(points), 1)):
         raise PMCError(
             f"{name} returned shape {values.shape} for points {points.shape}; {_SHAPE_ADVICE}"

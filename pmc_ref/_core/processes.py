@@ -16,9 +16,9 @@ from functools import partial
 from multiprocessing.connection import wait
 from typing import Any, TypeAlias
 
+from pmc_ref._core.checks import Function
 from pmc_ref.errors import PMCError
 
-Function: TypeAlias = Callable[..., Any]
 #: The position of a function that the workers hold, and a task to which it is passed.
 Job: TypeAlias = tuple[int, Callable[[Function], Any]]
 

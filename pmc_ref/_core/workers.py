@@ -1,25 +1,26 @@
 """The ``workers`` argument: one way to run work here, in a pool, or through someone's ``map``.
 
-Open the workers with the functions that they will need, and then call those as often as you like::
+Open the workers with the functions that they will need, and then send tasks that use those::
 
     with open_workers(workers, log_densities) as pool:
-        values = pool.run([(k, points) for k in range(len(log_densities))])
+        outcomes = pool.submit([(k, call_with(points)) for k in range(len(log_densities))])
 
 A pool of ours and a Dask cluster get each function once, with all the data that it holds. Any other
 ``map`` has nowhere to keep it, so there it travels with each call.
 """
 
+import operator
 import os
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
-from pmc_ref._core.checks import as_count
-from pmc_ref._core.processes import Function, Job, Processes, attempt, dead_worker
+from pmc_ref._core.checks import Function, as_count
+from pmc_ref._core.processes import Job, Processes, attempt, dead_worker
 from pmc_ref.errors import PMCError
 
 Mapper: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
@@ -33,17 +34,9 @@ class Workers:
     submit: Callable[[Sequence[Job]], list[Any]]
     width: int
 
-    def attempt(self, calls: Iterable[tuple[int, Any]]) -> list[Any]:
-        """For each ``(k, argument)``, return ``functions[k](argument)``, or what it raised."""
-        return self.submit([(k, partial(_call, argument)) for k, argument in calls])
-
-    def run(self, calls: Iterable[tuple[int, Any]]) -> list[Any]:
-        """Do as `attempt`, but raise the first failure."""
-        return results(self.attempt(calls))
-
-    def apply(self, tasks: Iterable[Callable[[Function], Any]], k: int = 0) -> list[Any]:
-        """Return ``task(functions[k])`` for each task, and raise the first failure."""
-        return results(self.submit([(k, task) for task in tasks]))
+    def run(self, tasks: Iterable[Callable[[Function], Any]]) -> list[Any]:
+        """Pass the first function to each task. Return the results, or raise the first failure."""
+        return results(self.submit([(0, task) for task in tasks]))
 
 
 @contextmanager
@@ -52,26 +45,31 @@ def open_workers(workers: int | Mapper, functions: Sequence[Function]) -> Iterat
     cores = os.cpu_count() or 1
     mapper = getattr(workers, "map", workers)  # an executor or a client stands for its map
     owner = getattr(mapper, "__self__", None)
+    if isinstance(owner, Executor):
+        mapper = partial(_submit_each, owner)
     with ExitStack() as stack:
         if hasattr(owner, "scheduler_info"):
             yield _on_dask(owner, functions, stack)
-        elif isinstance(owner, Executor):  # its own map would stop at the first failure
-            yield Workers(partial(_on_executor, owner, functions), cores)
         elif callable(mapper):
             yield Workers(partial(_on_map, mapper, functions), cores)
         elif (count := cores if workers == -1 else as_count(workers, "workers")) == 1:
             yield Workers(partial(_on_map, map, functions), 1)
         else:
-            require_portable(functions)
+            _require_portable(functions)
             pool = Processes(count, functions)
             stack.callback(pool.stop)
             yield Workers(pool.submit, count)
 
 
+def call_with(*arguments: Any) -> Callable[[Function], Any]:
+    """Return the task of calling a function with these arguments. It can be pickled."""
+    return operator.methodcaller("__call__", *arguments)
+
+
 def attempt_all(jobs: Sequence[Callable[[], Any]], workers: int | Mapper) -> list[Any]:
     """Return each job's result, or its exception: one failure must not lose the other results."""
     with open_workers(workers, jobs) as pool:
-        return pool.submit([(k, _call_alone) for k in range(len(jobs))])
+        return pool.submit([(k, call_with()) for k in range(len(jobs))])
 
 
 def results(outcomes: list[Any]) -> list[Any]:
@@ -82,17 +80,14 @@ def results(outcomes: list[Any]) -> list[Any]:
     return outcomes
 
 
-@contextmanager
-def share(function: Any, workers: int | Mapper) -> Iterator[tuple[Any, Workers | None]]:
-    """Yield a log density, and the workers that hold it, for `checked_density`. None is here."""
-    if workers == 1 or not callable(function):
-        yield function, None
-        return
-    with open_workers(workers, [function]) as pool:
-        yield function, pool
+def share(log_density: Any, workers: int | Mapper) -> AbstractContextManager[Workers | None]:
+    """Open workers that hold a log density, for `checked_density`. None stands for this process."""
+    if workers == 1 or not callable(log_density):
+        return nullcontext()
+    return open_workers(workers, [log_density])
 
 
-def require_portable(function: object) -> None:
+def _require_portable(function: object) -> None:
     """Refuse what cannot be sent to another process."""
     try:
         pickle.dumps(function)
@@ -112,11 +107,9 @@ def _on_map(mapper: Mapper, functions: Sequence[Function], jobs: Sequence[Job]) 
     return _collect(replies)
 
 
-def _on_executor(pool: Executor, functions: Sequence[Function], jobs: Sequence[Job]) -> list[Any]:
-    def submit_each(function: Function, items: Iterable[Any]) -> Iterable[Any]:
-        return (pool.submit(function, item) for item in items)
-
-    return _on_map(submit_each, functions, jobs)
+def _submit_each(pool: Executor, function: Function, items: Iterable[Any]) -> Iterable[Any]:
+    """Stand in for an executor's own map, which would stop at the first failure."""
+    return (pool.submit(function, item) for item in items)
 
 
 def _on_dask(client: Any, functions: Sequence[Function], stack: ExitStack) -> Workers:
@@ -168,14 +161,6 @@ def _reply(job: Callable[[], Any]) -> list[Any]:
 
 def _reply_with(task: Callable[[Function], Any], function: Function) -> list[Any]:
     return _reply(partial(task, function))
-
-
-def _call(argument: Any, function: Function) -> Any:
-    return function(argument)
-
-
-def _call_alone(function: Function) -> Any:
-    return function()
 
 
 def _identity(value: Any) -> Any:

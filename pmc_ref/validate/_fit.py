@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from pmc_ref._core.checks import Array, as_count
+from pmc_ref._core.checks import Array, Function, as_count, check_function
 from pmc_ref._core.progress import progress_bar
-from pmc_ref._core.workers import Mapper, open_workers
+from pmc_ref._core.workers import Mapper, call_with, open_workers
 from pmc_ref._draws import DrawsLike
-from pmc_ref.errors import PMCError, Remedy
+from pmc_ref.errors import Remedy
 from pmc_ref.validate._betting import Bets
 from pmc_ref.validate._budget import Budget
 from pmc_ref.validate._fitted_draws import Thinner, read_fit
@@ -19,7 +19,7 @@ from pmc_ref.validate._model import DataSets, Model, Parameters, Prior
 from pmc_ref.validate._ranks import Case, FitOutcome, Ranks
 from pmc_ref.validate._report import Evidence, Judge, Report
 from pmc_ref.validate._stages import is_quiet, noting_time
-from pmc_ref.validate._subject import Function, Impossible, UserStatistics, own_stream
+from pmc_ref.validate._subject import Impossible, UserStatistics, own_stream
 
 _CAUSES = (
     "a likelihood or prior that differs from the simulator's, data left out, a missing Jacobian, "
@@ -128,8 +128,7 @@ def check_fit(
     rng = own_stream(rng)
     more = () if statistics else (Remedy("watch the log likelihood", "statistics="),)
     judge = Judge(alpha, tolerance, "fits", _CAUSES, remedies=more, allowed=allowed)
-    if not callable(fit):
-        raise PMCError(f"fit must be a function, not {type(fit).__name__}")
+    check_function(fit, "fit")
     size = _MOST_FITS if fits is None else as_count(fits, "fits")
     may_stop = 0 if tolerance else _USUAL_FITS if fits is None else size
     model = Model(prior, simulate, statistics, rng)
@@ -148,7 +147,7 @@ def check_fit(
             theta, data = model.draw(n)
             seeds = rng.integers(2**63, size=n).tolist()
             try:
-                draws = pool.run([(0, (data[i].for_user(), seeds[i])) for i in range(n)])
+                draws = pool.run(call_with(data[i].for_user(), seeds[i]) for i in range(n))
             except Impossible as error:
                 return trial.with_ranks(judge.impossible(error, budget.spent + n))
             trial.add(theta, data, draws, max(left, n))
@@ -165,9 +164,8 @@ def check_fit(
 
 
 def _fit_one(
-    fit: Function, parameters: Parameters, continuous: int | None, job: tuple[Any, int]
+    fit: Function, parameters: Parameters, continuous: int | None, data: Any, seed: int
 ) -> Array:
-    data, seed = job
     rng = np.random.default_rng(seed)
     return read_fit(fit(data, rng), parameters, continuous, rng)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pmc_ref._core.checks import Array
+from pmc_ref._core.checks import Array, Function
 from pmc_ref._core.workers import Mapper
 from pmc_ref._draws import DrawsLike, as_draws
 from pmc_ref.errors import PMCError
@@ -14,7 +14,6 @@ from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._stages import Schedule, run_chains
 from pmc_ref.validate._step import Kernel
 from pmc_ref.validate._subject import (
-    Function,
     Impossible,
     UserStatistics,
     dealer,

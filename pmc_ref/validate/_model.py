@@ -9,12 +9,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from pmc_ref._core.checks import Array, as_array, brief
+from pmc_ref._core.checks import Array, Function, as_array, brief, check_function
 from pmc_ref.errors import PMCError
 from pmc_ref.targets import Target, TargetLike, as_target
 from pmc_ref.validate._subject import (
     PILOT,
-    Function,
     UserStatistics,
     as_points,
     named_functions,
@@ -123,8 +122,7 @@ class Model:
     def __init__(
         self, prior: Prior, simulate: Function, statistics: UserStatistics, rng: np.random.Generator
     ) -> None:
-        if not callable(simulate):
-            raise PMCError(f"simulate must be a function, not {type(simulate).__name__}")
+        check_function(simulate, "simulate")
         self._prior, self._simulate, self._rng = _sampler(prior), simulate, rng
         self._functions = named_functions(statistics)
         self._constant: frozenset[Any] | None = None

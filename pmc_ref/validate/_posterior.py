@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from pmc_ref._core.checks import Array
+from pmc_ref._core.checks import Array, Function
 from pmc_ref._core.workers import Mapper
 from pmc_ref.errors import Remedy
 from pmc_ref.validate._model import DataSets, Model, Prior
 from pmc_ref.validate._predictor import fit_predictor
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._step import Kernel
-from pmc_ref.validate._subject import Function, Layout, UserStatistics, own_stream
+from pmc_ref.validate._subject import Layout, UserStatistics, own_stream
 from pmc_ref.validate._transition import CAUSES, Subject, judge_kernel
 
 

@@ -10,7 +10,7 @@ from pmc_ref._core.checks import Array, show
 from pmc_ref.errors import PMCError
 from pmc_ref.validate._budget import Budget
 from pmc_ref.validate._model import DataSets
-from pmc_ref.validate._step import ChainJob, Kernel
+from pmc_ref.validate._step import Kernel
 
 #: Gives n exact starts and, for a posterior, their data sets.
 Starts: TypeAlias = Callable[[int], tuple[Array, DataSets | None]]
@@ -48,10 +48,10 @@ def probe(kernel: Kernel, starts: Starts, budget: Budget, rng: np.random.Generat
     x, others, data = x[:n], x[n:], data and data[:n]
     seeds = rng.integers(2**63, size=_GENERATORS).tolist()
     if kernel.has_state:
-        _require_same_point(x, kernel(ChainJob(x, data, 0, seeds[0])))
+        _require_same_point(x, kernel(x, data, 0, seeds[0]))
 
     def step(x: Array, data: DataSets | None, seed: int | np.random.Generator) -> Array:
-        y = kernel(ChainJob(x, data, 1, seed))
+        y = kernel(x, data, 1, seed)
         budget.spend(n)
         return y
 

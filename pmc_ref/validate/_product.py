@@ -5,11 +5,19 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from pmc_ref._core.checks import Array, PointFunction, as_array, as_count, evaluate_h
+from pmc_ref._core.checks import (
+    Array,
+    Function,
+    PointFunction,
+    as_array,
+    as_count,
+    check_function,
+    evaluate_h,
+)
 from pmc_ref.errors import OverlapError, PMCError
 from pmc_ref.targets import Target, as_target
 from pmc_ref.validate._report import Evidence, Judge, Report
-from pmc_ref.validate._subject import Function, own_stream
+from pmc_ref.validate._subject import own_stream
 
 _CAUSES = (
     "a fit too rigid for this h, a consensus that depends on the discrepancy, a discrepancy that "
@@ -80,8 +88,7 @@ def check_product(
     rng = own_stream(rng)
     judge = Judge(alpha, tolerance, "draws of each factor", _CAUSES, exact=False)
     size, replicates = as_count(size, "size"), as_count(replicates, "replicates", minimum=5)
-    if not callable(estimator):
-        raise PMCError(f"estimator must be a function, not {type(estimator).__name__}")
+    check_function(estimator, "estimator")
     if not getattr(target, "factors", None):
         raise PMCError(f"target must come from targets.product, but {target!r} has no factors")
     h, names, truth, truth_error, unit = _question(as_target(target), h, rng)

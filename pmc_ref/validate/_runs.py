@@ -146,7 +146,7 @@ def _make_runs(
     with open_workers(workers, [run]) as pool:
         for start in range(0, len(streams), pool.width):
             indices = range(len(streams))[start : start + pool.width]
-            yield from pool.apply([partial(_make_run, streams[k], k) for k in indices])
+            yield from pool.run([partial(_make_run, streams[k], k) for k in indices])
             if budget.time_used >= 1:
                 return
 

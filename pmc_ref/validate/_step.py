@@ -1,29 +1,21 @@
 """Calling a user's transition safely."""
 
+import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from pmc_ref._core.checks import Array, as_count, show
-from pmc_ref._core.workers import Workers
+from pmc_ref._core.checks import Array, Function, as_count, check_function, show
+from pmc_ref._core.workers import Workers, call_with
 from pmc_ref.errors import PMCError
 from pmc_ref.validate._model import DataSets, Parameters
-from pmc_ref.validate._subject import Function, Impossible, as_points
+from pmc_ref.validate._subject import Impossible, as_points
 
 ONE_POINT = "if step takes one point at a time, pass vectorized=False"
 #: A stage is cut into about this many jobs, however many workers there are. A vectorised job has
 #: at least `_FEWEST_ROWS`, to be worth its calls.
 _JOBS, _FEWEST_ROWS = 16, 256
-
-
-class ChainJob(NamedTuple):
-    """One job: chains to run from the points `x`, with random numbers of their own."""
-
-    x: Array
-    data: DataSets | None
-    length: int
-    seed: int | np.random.Generator
 
 
 @dataclass(frozen=True)
@@ -38,15 +30,12 @@ class Kernel:
     batch: int | None
 
     def __post_init__(self) -> None:
-        for name, function in (
-            ("step", self.step),
-            ("init", self.init),
-            ("position", self.position),
-        ):
-            if not callable(function) and (function is not None or name == "step"):
-                raise PMCError(f"{name} must be a function, not {type(function).__name__}")
+        check_function(self.step, "step")
+        for name, function in (("init", self.init), ("position", self.position)):
+            if function is not None:
+                check_function(function, name)
         if self.batch is not None:
-            as_count(self.batch, "batch")
+            object.__setattr__(self, "batch", as_count(self.batch, "batch"))
             if not self.vectorized:
                 raise PMCError("batch is a number of rows, so it cannot go with vectorized=False")
 
@@ -55,9 +44,10 @@ class Kernel:
         """Whether a chain carries more than its point."""
         return self.init is not None or self.position is not None
 
-    def __call__(self, chains: ChainJob) -> Array:
-        """Run the chains, and return where they end."""
-        x, data, length, seed = chains
+    def __call__(
+        self, x: Array, data: DataSets | None, length: int, seed: int | np.random.Generator
+    ) -> Array:
+        """Run chains from the points `x`, with random numbers of their own. Return their ends."""
         rng, (n, p) = np.random.default_rng(seed), x.shape
         parts: Any = [slice(n)]
         if not self.vectorized:
@@ -69,12 +59,12 @@ class Kernel:
     def advance(
         self, x: Array, data: DataSets | None, length: int, pool: Workers, rng: np.random.Generator
     ) -> Array:
-        """Run a chain from each row of `x`, in jobs that do not depend on the workers."""
-        size = self.batch or max(-(-len(x) // _JOBS), _FEWEST_ROWS if self.vectorized else 1)
+        """Have the workers run chains from `x`, in jobs that do not depend on their number."""
+        size = self.batch or max(math.ceil(len(x) / _JOBS), _FEWEST_ROWS if self.vectorized else 1)
         parts = [slice(start, start + size) for start in range(0, len(x), size)]
         seeds = rng.integers(2**63, size=len(parts)).tolist()
         jobs = [
-            (0, ChainJob(x[rows], data and data[rows], length, seed))
+            call_with(x[rows], data and data[rows], length, seed)
             for rows, seed in zip(parts, seeds, strict=True)
         ]
         return np.vstack(pool.run(jobs))
@@ -108,12 +98,10 @@ class Kernel:
             if isinstance(error, PMCError) or not self.vectorized:
                 raise
             call = f"{name}(theta, data, rng)" if data else f"{name}(x, rng)"
-            rows = (
-                "" if self.batch else "it must take any number of rows unless you pass batch=, and "
-            )
-            raise PMCError(
-                f"{call} failed on points {x.shape} ({error}); {rows}{ONE_POINT}"
-            ) from error
+            advice = ONE_POINT
+            if not self.batch:
+                advice = f"it must take any number of rows unless you pass batch=, and {advice}"
+            raise PMCError(f"{call} failed on points {x.shape} ({error}); {advice}") from error
         if result is None:
             raise PMCError(
                 f"{name} returned None; it must return the states, even if it edits them in place"

@@ -6,11 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from pmc_ref._core.checks import Array, as_array, check_rng, evaluate_h
+from pmc_ref._core.checks import Array, Function, as_array, check_rng, evaluate_h
 from pmc_ref.errors import PMCError
 from pmc_ref.validate._precision import DOUBLE
 
-Function: TypeAlias = Callable[..., Any]
 UserStatistics: TypeAlias = Mapping[str, Function] | Sequence[Function] | Function | None
 #: Gives the quantities ``(quantities, n)`` of n fresh exact draws.
 Exact: TypeAlias = Callable[[int], Array]
