@@ -134,6 +134,16 @@ def test_the_error_bar_of_a_rare_event_covers_whatever_the_count(rng):
     assert stats.binom.pmf(counts, n, 5 / n) @ (abs(counts - 5) > 1.96 * counts**0.5) > 0.1
 
 
+def test_an_event_that_came_mostly_in_one_excursion_is_known_no_better_than_that(rng):
+    x = rng.normal(size=(32, 2000, 1))
+    x[0, 500:560] = 4 + rng.random((60, 1))
+    estimate = Chains(x).estimate(lambda x: x[:, 0] > 3)
+    # Seen once, such excursions could well come five times a run on average (Poisson, 4%).
+    likely = stats.norm.sf(3) + 5 * 60 / x.size
+    assert abs(estimate.value - likely) < 2.5 * estimate.stderr
+    assert abs(estimate.value - likely) > 3 * diagnostics.mcse(1.0 * (x > 3))
+
+
 def test_rhat_flags_a_stuck_chain(rng):
     draws = rng.normal(size=(4, 500, 1))
     draws[2] = 0.0

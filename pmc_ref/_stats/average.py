@@ -6,7 +6,7 @@ import numpy as np
 
 from pmc_ref._core.checks import Array, PointFunction, evaluate_h, show
 from pmc_ref._draws import Draws
-from pmc_ref._stats.blocks import widening
+from pmc_ref._stats.blocks import run_length, widening
 from pmc_ref._stats.convergence import mean_ess, split
 from pmc_ref._stats.means import effective_draws, require_mean, unit_of, unseen_error
 from pmc_ref._stats.mixing import RUN_LONGER, TIME_NOISE, why_mean_not_mixed
@@ -16,6 +16,8 @@ from pmc_ref.results import Estimate
 #: A variance that rests on a few draws is usually too low just when the mean is off. So it is
 #: raised as if there were this many more of them, as Agresti and Coull (1998) do for a count.
 ADDED_EVENTS = 4
+#: A variance that rests on this many is left as it is.
+PLENTY_OF_EVENTS = 100
 
 
 def average(draws: Draws, h: PointFunction | None, *, independent: bool) -> Estimate:
@@ -52,7 +54,18 @@ def _standard_error(x: Array, variance: float, size: float) -> float:
     """Return the standard error of the mean of `x`, which is worth `size` independent draws."""
     if variance == 0:
         return 0.0
-    squares = (x - x.mean()) ** 2 / variance
-    # Excess kurtosis over the size is 1 / k for an event seen k times. Past 100, k is plenty.
-    rarity = max((np.mean(squares**2) - 3) / size - 0.01, 0)
+    # A few draws can make up the variance. So can a few long excursions, which blocks show.
+    n = x.shape[1]
+    length = min(run_length(x.size, x.size / size), n)
+    blocks = x[:, : n - n % length].reshape(-1, length).mean(axis=1)
+    rarity = max(_rarity(x, size), _rarity(blocks, len(blocks)))
     return float(np.sqrt(variance / size * (1 + ADDED_EVENTS * rarity)))
+
+
+def _rarity(x: Array, size: float) -> float:
+    """Return the excess kurtosis over `size`, which is 1 / k for an event that was seen k times."""
+    squares = (x - x.mean()) ** 2
+    if not squares.any():
+        return 0.0
+    kurtosis = np.mean((squares / squares.mean()) ** 2)
+    return float(max((kurtosis - 3) / size - 1 / PLENTY_OF_EVENTS, 0))
