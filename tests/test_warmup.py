@@ -12,6 +12,7 @@ from scipy import integrate, special, stats
 from pmc_ref import MixingError, diagnostics, metropolis, targets, validate
 from pmc_ref._samplers.warmup import student
 from pmc_ref._samplers.warmup.bend import find as find_bends
+from pmc_ref._samplers.warmup.slide import Slide
 from pmc_ref._samplers.warmup.slide import find as find_slides
 from tests.laws import chains_agree, mean_agrees, standard_normal
 from tests.tolerance import FALSE_ALARM, covers
@@ -171,15 +172,15 @@ def hierarchy(size, rng):
 
 def log_hierarchy(x):
     scale, centre = x[:, :1], x[:, 1:2]
-    effects = stats.norm.logpdf(x[:, 2:], centre, scale).sum(axis=1)
-    return effects + (stats.gamma.logpdf(scale, 2) + stats.norm.logpdf(centre, 5, 3))[:, 0]
+    normals = standard_normal(np.c_[(centre - 5) / 3, (x[:, 2:] - centre) / scale])
+    return np.where(x[:, 0] > 0, normals - 3 * np.log(abs(x[:, 0])) - x[:, 0], -np.inf)
 
 
 def test_a_slide_finds_the_hierarchy_and_keeps_it_exact(rng):
     x = hierarchy(20_000, rng)
     (slide,) = find_slides(np.c_[x, log_hierarchy(x)], len(x))
-    assert (slide.driver, slide.in_logs) == (0, True)
-    assert slide.slopes.round().tolist() == [0, 0, 1, 1, 1, 1]
+    assert (slide.driver.index, slide.driver.in_logs) == (0, True)
+    assert (slide.slopes / slide.driver.sd).round().tolist() == [0, 0, 1, 1, 1, 1]
 
     def stays_exact(proposal):
         y = hierarchy(20_000, rng)
@@ -190,6 +191,23 @@ def test_a_slide_finds_the_hierarchy_and_keeps_it_exact(rng):
     assert stays_exact(slide)
     assert stays_exact(replace(slide, slopes=slide.slopes / 2))  # a bad fit only costs speed
     assert not stays_exact(lambda x, rng: (slide(x, rng)[0], 0))
+
+
+def test_the_tuned_slide_works_far_below_where_warm_up_went(rng):
+    def log_density(x):  # the scale is now exponential, so 0.3% of the mass is below 0.003
+        return log_hierarchy(x) - np.log(abs(x[:, 0]))
+
+    chains = metropolis.sample(log_density, np.ones(6), 500, rng=rng)
+    (slide,) = (each for each in chains.proposal.proposals if isinstance(each, Slide))
+    centre = rng.normal(5, 3, (4000, 1))
+    x = np.c_[np.full(4000, 0.003), centre, rng.normal(centre, 0.003, (4000, 4))]
+
+    def share_that_leaves(proposal):
+        return np.mean(metropolis.step(log_density, proposal, x, rng=rng)[:, 0] > 0.03)
+
+    # An exact slide would make the scale ten times larger in about one step of five.
+    assert share_that_leaves(slide) > 0.15
+    assert share_that_leaves(replace(slide, offsets=slide.offsets + 0.01)) < 0.15
 
 
 def test_no_slide_is_found_where_spreads_are_constant(rng):

@@ -4,7 +4,7 @@ The fit is one Student t, a warped one or a mixture. If it fits badly, steps alo
 ridges are added. All are refitted on ever longer rounds, until the chains have mixed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import special
@@ -39,12 +39,13 @@ def add_jumps(
     size = np.exp(np.log(np.diag(walk.root) / np.diag(root)).mean())
     length, mixed, plain = 24 + 2 * p, 0, True
     paths = [path] if path else []
-    extras: list[Proposal] = []
+    slides: list[slide.Slide] = []
+    bends: list[bend.Bend] = []
     seen: list[Array] = []
     last = run.steps + max(4000 + 100 * p, job // 2) if steps is None else steps
     while run.steps < last - 16:
         walk = RandomWalk(size * root, walk.stretches)
-        others: list[Proposal] = [*paths, *extras, Independence(fitted)]
+        others: list[Proposal] = [*paths, *slides, *bends, Independence(fitted)]
         turns = max(min(length // 2, (last - run.steps) // (1 + len(others))), 1)
         kept, walk_rate = [], 0.0
         for i in range(turns):
@@ -66,23 +67,35 @@ def add_jumps(
         plain = jump_rate > 0.5 and len(fitted.mixture.weights) == 1
         plain = plain and not slide.poles(np.vstack(kept)[:, :-1]).any()
         seen = [] if plain else [*seen[-2:], np.vstack(kept)]
-        extras = [] if plain else _special_moves(np.vstack(seen), effective)
+        slides = slide.find(np.vstack(seen), effective) if seen else []
+        bends = bend.find(np.vstack(seen)[:, :-1], effective) if seen else []
         mixed += memory < 0.2
         if steps is None and mixed >= (1 if plain else 2) and length >= min(job // 16, 1000):
             break
         length *= 2
-    # Jumps get more turns the better they work. Walks must remain, to free a chain that sticks.
-    share = min(0.3 + jump_rate, 0.85) if jump_rate > 0.1 / p else 0.1
-    walks: list[Proposal] = [RandomWalk(size * root, walk.stretches), *extras]
-    weights = [share, *[(1 - share) / len(walks)] * len(walks)]
+    slides = [slide.deepen(each, run, np.vstack(seen)[:, :-1], effective) for each in slides]
+    walk = RandomWalk(size * root, walk.stretches)
+    return _share_turns(Independence(fitted), jump_rate, p, [[walk], slides, bends], paths)
+
+
+def _share_turns(
+    jump: Proposal,
+    jump_rate: float,
+    p: int,
+    kinds: Sequence[Sequence[Proposal]],
+    paths: list[Proposal],
+) -> Proposal:
+    """Mix jumps with the `kinds` of local step, each of which gets an equal share of the rest."""
+    kinds = [kind for kind in kinds if kind]
+    # Jumps get more turns the better they work. Local steps must remain, to free a chain that
+    # sticks, and where they alone reach a neck or a ridge's end, they set the pace.
+    most = 0.85 if len(kinds) == 1 else 0.5
+    share = min(0.3 + jump_rate, most) if jump_rate > 0.1 / p else 0.1
+    weights = {jump: share}
+    weights |= {step: (1 - share) / len(kinds) / len(kind) for kind in kinds for step in kind}
     # Paths are costly, and needed only where jumps fail.
-    weights += [max(1 - 3 * jump_rate, 0.05)] * len(paths)
-    return mixture([Independence(fitted), *walks, *paths], weights)
-
-
-def _special_moves(records: Array, effective: float) -> list[Proposal]:
-    """Return the moves that reach where a poor fit does not."""
-    return [*slide.find(records, effective), *bend.find(records[:, :-1], effective)]
+    weights |= dict.fromkeys(paths, max(1 - 3 * jump_rate, 0.05))
+    return mixture(list(weights), list(weights.values()))
 
 
 def _choose(

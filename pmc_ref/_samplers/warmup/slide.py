@@ -7,43 +7,66 @@ center or not to center", Journal of Computational and Graphical Statistics 20(3
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pmc_ref._core.checks import Array
-from pmc_ref._samplers.proposals import ReadyMade
+from pmc_ref._samplers.lenient import Density
+from pmc_ref._samplers.proposals import Proposal, ReadyMade
+from pmc_ref._samplers.warmup.settle import Run
 
 #: The slopes to try: of a log spread, for each standard deviation of the driver.
 _SLOPES = np.linspace(0, 2.4, 25)
+#: The step, in the driver's standard deviations. It is the best for a walk in one dimension.
+_STEP = 2.4
+#: `deepen` goes down this many stages, each of which keeps one state in `_SPLIT`. From the
+#: narrowest quarter of the target, that reaches the narrowest thousandth.
+_STAGES, _SPLIT = 4, 4
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Driver:
+    """A coordinate that sets the spread of others. Its standard score is lowest in the neck."""
+
+    index: int
+    in_logs: bool
+    mean: float
+    #: Negative if the neck is at the coordinate's upper end.
+    sd: float
+
+    def score(self, x: Array) -> Array:
+        values = x[:, self.index]
+        return ((np.log(values) if self.in_logs else values) - self.mean) / self.sd
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Slide(ReadyMade):
-    """Add a step s to the driver, or to its log, and multiply residual j by exp(slopes[j] s).
+    """Add a step s to the driver's score, and multiply residual j by exp(slopes[j] s).
 
     The residuals are ``x @ to_residuals - offsets``. The step -s undoes the move, so the Hastings
     ratio is its Jacobian.
     """
 
-    driver: int
-    in_logs: bool
-    sd: float
+    driver: Driver
     slopes: Array
     offsets: Array
     to_residuals: Array
     from_residuals: Array
 
     def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        step = self.sd * rng.standard_normal(len(x))
-        residuals = x @ self.to_residuals - self.offsets
-        y = x + (residuals * np.expm1(np.outer(step, self.slopes))) @ self.from_residuals
-        now = x[:, self.driver]
-        y[:, self.driver] = now * np.exp(step) if self.in_logs else now + step
-        return y, step * (self.slopes.sum() + self.in_logs)
+        step = _STEP * rng.standard_normal(len(x))
+        y = x + (self.residuals(x) * np.expm1(np.outer(step, self.slopes))) @ self.from_residuals
+        k, shift = self.driver.index, self.driver.sd * step
+        y[:, k] = x[:, k] * np.exp(shift) if self.driver.in_logs else x[:, k] + shift
+        return y, step * self.slopes.sum() + shift * self.driver.in_logs
+
+    def residuals(self, x: Array) -> Array:
+        return x @ self.to_residuals - self.offsets
 
     def __repr__(self) -> str:
-        return f"Slide(driver={self.driver})"
+        return f"Slide(driver={self.driver.index})"
 
 
 def find(records: Array, effective: float) -> list[Slide]:
@@ -54,14 +77,16 @@ def find(records: Array, effective: float) -> list[Slide]:
     z = np.where(in_logs, np.log(np.where(in_logs, x, 1)), x)
     # The density rises towards a neck.
     links = _standard(log_q) @ _standard(z) / len(z)
-    slides = (
-        _fit(x, int(k), bool(in_logs[k]), z[:, k], -np.sign(links[k]), min(effective, len(x)))
+    sds = np.minimum(z.std(axis=0), np.where(in_logs, 12, np.inf))  # or a step could overflow
+    drivers = [
+        Driver(int(k), bool(in_logs[k]), z[:, k].mean(), -np.sign(links[k]) * sds[k])
         for k in np.argsort(-np.abs(links))[:4]
-        if abs(links[k]) > 0.25 and z[:, k].std() > 0  # which can underflow
-    )
+        if abs(links[k]) > 0.25 and sds[k] > 0  # which can underflow
+    ]
+    slides = [_fit(x, driver, effective) for driver in drivers]
     # At a pole, a step in the logarithm is worth having even if it rescales nothing else.
     at_pole = poles(x)
-    return [slide for slide in slides if slide.slopes.any() or at_pole[slide.driver]]
+    return [slide for slide in slides if slide.slopes.any() or at_pole[slide.driver.index]]
 
 
 def poles(x: Array) -> Any:
@@ -70,34 +95,75 @@ def poles(x: Array) -> Any:
     return (least > 0) & (low < 0.02 * median)  # under a flat density, the ratio is 0.1
 
 
-def _fit(x: Array, driver: int, in_logs: bool, z: Array, sign: float, effective: float) -> Slide:
-    """Regress each coordinate on those before it, with a spread that is exponential in `z`."""
-    p, sd = x.shape[1], float(z.std())
-    rest = np.delete(np.arange(p), driver)
+def deepen(slide: Slide, run: Run, x: Array, effective: float) -> Slide:
+    """Refit a slide to states from much further down the neck than the states `x`.
+
+    A slide fails where the neck is narrower than the error in its fitted axis, and that is about
+    where the states that it was fitted to end. The chains would then miss the mass below, and
+    nothing would show it. So follow the neck by subset simulation (Au and Beck, 2001,
+    Probabilistic Engineering Mechanics 16(4)), with copies of the states.
+    """
+    if not slide.slopes.any():
+        return slide
+    p, driver = x.shape[1], slide.driver
+    kept = max(32, p)
+    ranks = np.linspace(0, len(x) // _SPLIT, _SPLIT * kept).astype(int)
+    states = x[driver.score(x).argsort()[ranks]]
+    for _ in range(_STAGES):
+        # 1. Copy the narrowest states.
+        states = states[driver.score(states).argsort()[:kept]].repeat(_SPLIT, axis=0)
+        # 2. Let the copies part, under the target cut off at the widest of them.
+        density = partial(_cut_off, run.density, driver, driver.score(states).max())
+        walk, log_q = _walk_across(slide, states), density(states)
+        for proposal in (slide, walk, walk) * (5 + p):
+            states, log_q, _, _ = run.transition(density, proposal, states, log_q)
+        # 3. Refit.
+        x = np.concatenate([x, states])
+        slide = _fit(x, driver, effective)
+    return slide
+
+
+def _cut_off(density: Density, driver: Driver, top: float, x: Array) -> Array:
+    return np.where(driver.score(x) <= top, density(x), -np.inf)
+
+
+def _walk_across(slide: Slide, states: Array) -> Proposal:
+    """Return a walk that holds the driver still, with steps that narrow as the funnel does."""
+
+    def widths(x: Array) -> Array:
+        return np.exp(np.outer(slide.driver.score(x), slide.slopes))
+
+    sds = (slide.residuals(states) / widths(states)).std(axis=0) * 2 / np.sqrt(states.shape[1])
+    sds[slide.driver.index] = 0
+    return lambda x, rng: (x + rng.normal(0, sds * widths(x)) @ slide.from_residuals, 0)
+
+
+def _fit(x: Array, driver: Driver, effective: float) -> Slide:
+    """Regress each coordinate on those before it, with a log spread linear in the driver."""
+    p = x.shape[1]
+    rest = np.delete(np.arange(p), driver.index)
     # Use the narrower half of the states, and most of all the very narrowest.
-    ranks = np.unique((np.linspace(0, 1, 1000) ** 3 * len(z) / 2).astype(int))
-    narrow = np.argsort(sign * z)[ranks]
-    points, height = x[narrow][:, rest], np.maximum(sign * (z[narrow] - z.mean()) / sd, -10)
-    height -= height.mean()
+    ranks = np.unique((np.linspace(0, 1, 1000) ** 3 * len(x) / 2).astype(int))
+    narrow = x[np.argsort(driver.score(x))[ranks]]
+    points, scores = narrow[:, rest], np.maximum(driver.score(narrow), -10)
+    scores -= scores.mean()
     costs, fits = [], []
     for slope in _SLOPES:
-        weights = np.exp(-2 * slope * height) / len(narrow)
+        weights = np.exp(-2 * slope * scores) / len(narrow)
         mean = weights @ points / weights.sum()
         centred = (points - mean) * np.sqrt(weights[:, np.newaxis])
         cov = centred.T @ centred
         root = np.linalg.cholesky(cov + np.diag(1e-12 * np.diag(cov) + 1e-200))
         rows = np.linalg.inv(root / np.diag(root))
         # Minus the log likelihood of each coordinate, and a price for any slope but 0.
-        costs.append(np.log(np.diag(root)) + (0.02 + 5 / effective) * (slope > 0))
+        costs.append(np.log(np.diag(root)) + (0.02 + 5 / min(effective, len(x))) * (slope > 0))
         fits.append(np.column_stack([rows, rows @ mean]))
     best = np.argmin(costs, axis=0)
     chosen = np.array(fits)[best, np.arange(p - 1)]
     slopes, offsets, matrix = np.zeros(p), np.zeros(p), np.eye(p)
-    slopes[rest], offsets[rest] = sign * _SLOPES[best] / sd, chosen[:, -1]
+    slopes[rest], offsets[rest] = _SLOPES[best], chosen[:, -1]
     matrix[np.ix_(rest, rest)] = chosen[:, :-1].T
-    inverse = np.asarray(np.linalg.inv(matrix), dtype=float)
-    step = min(1.2 * sd, 30) if in_logs else 1.2 * sd  # or its exponential could overflow
-    return Slide(driver, in_logs, step, slopes, offsets, matrix, inverse)
+    return Slide(driver, slopes, offsets, matrix, np.asarray(np.linalg.inv(matrix), dtype=float))
 
 
 def _standard(values: Array) -> Array:
