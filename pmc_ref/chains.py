@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pmc_ref._core.checks import Array, PointFunction, show
-from pmc_ref._draws import Draws
+from pmc_ref._draws.draws import Draws, column_names
 from pmc_ref._stats import convergence, mixing
 from pmc_ref._stats.average import average
 from pmc_ref._stats.means import why_no_mean
@@ -123,7 +123,7 @@ class Chains:
         >>> list(Chains(np.zeros((4, 10, 2))).to_dict())
         ['x0', 'x1']
         """
-        names = self.names or [f"x{j}" for j in range(self.draws.shape[2])]
+        names = column_names(self.names, self.draws.shape[2])
         return dict(zip(names, np.moveaxis(self.draws, 2, 0), strict=True))
 
     def _why_trapped(self) -> str | None:

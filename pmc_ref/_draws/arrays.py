@@ -1,5 +1,6 @@
 """Arrays without labels: which axis is time, and refusing those that could be read two ways."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -30,21 +31,17 @@ def from_array(array: Array, name: str, chains: int | None) -> Sheet:
     if array.ndim == 3:
         return two_axes(array, None, name, chains)
     rows = array.reshape(len(array), -1)
-    if (
-        chains is None
-        and len(rows) < SHORT_CHAIN <= rows.shape[1]
-        and 10 * len(rows) <= rows.shape[1]
-    ):
+    draws, p = rows.shape
+    if chains is None and draws < SHORT_CHAIN <= p and 10 * draws <= p:
         raise PMCError(
-            f"{name} has shape {array.shape}, which would be {len(rows)} draws of "
-            f"{rows.shape[1]:,} parameters",
+            f"{name} has shape {array.shape}, which would be {draws} draws of {p:,} parameters",
             remedies=[
                 Remedy("for (chains, draws), use draws[:, :, None]"),
                 Remedy("for (p, draws), use draws.T"),
                 COUNT_CHAINS,
             ],
         )
-    return one_axis(Sheet(name, rows, None, [len(rows)]), chains)
+    return one_axis(Sheet(name, rows, None, [draws]), chains)
 
 
 def as_chains(array: Array, labels: list[str] | None, name: str) -> Sheet:
@@ -119,9 +116,8 @@ def is_time(array: Array, axis: int) -> bool:
 
 def columns_alike(array: Array) -> bool:
     """Tell whether independent rows have the same mean at every place along the second axis."""
-    return bool(
-        (np.abs(_standardised(array).mean(axis=0)) < _SIGNIFICANT / len(array) ** 0.5).all()
-    )
+    z_scores = _standardised(array).mean(axis=0) * np.sqrt(len(array))
+    return bool((np.abs(z_scores) < _SIGNIFICANT).all())
 
 
 def _transposed(array: Array) -> bool:
@@ -161,14 +157,15 @@ def _interleaved(rows: Array) -> int:
 
 def _standardised(array: Array) -> Array:
     """Return a few columns that vary, with their tails clipped, at mean 0 and variance 1."""
-    x = array[..., :: -(-array.shape[-1] // _COLUMNS)]
+    x = array[..., :: math.ceil(array.shape[-1] / _COLUMNS)]
     flat = x.reshape(-1, x.shape[-1])
     sample = np.sort(flat[:: len(flat) // 1000 * 2 + 1], axis=0)
     low, high = sample[len(sample) // 20], sample[-1 - len(sample) // 20]
     usable = (low < high) & np.isfinite(flat).all(axis=0)
     low, high = low[usable] / 2, high[usable] / 2  # halved, so that no difference overflows
     x = ((x[..., usable] / 2).clip(low, high) - low) / np.maximum(high - low, 5e-324)
-    x -= x.mean(axis=(axes := tuple(range(x.ndim - 1))))
+    axes = tuple(range(x.ndim - 1))
+    x -= x.mean(axis=axes)
     return np.asarray(x / np.sqrt(np.maximum((x**2).mean(axis=axes), 1e-300)))
 
 

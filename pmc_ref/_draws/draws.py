@@ -105,6 +105,19 @@ DrawsLike: TypeAlias = (
 FactorsLike: TypeAlias = Sequence[DrawsLike] | ArrayLike
 
 
+def column_names(names: Sequence[str] | None, p: int) -> list[str]:
+    """Return the names of p columns, which are x0, x1, ... if they have none."""
+    return list(names or (f"x{j}" for j in range(p)))
+
+
+def find_column(column: str | int, names: Sequence[str] | None, p: int, name: str) -> int:
+    """Find one column by its name or position."""
+    found = find_columns([column], names, p, name)
+    if len(found) > 1:
+        raise PMCError(f"{column!r} is {len(found)} columns of {name}; pick one of them")
+    return found[0]
+
+
 def find_columns(columns: Columns, names: Sequence[str] | None, p: int, name: str) -> list[int]:
     """Find columns by name or position. ``beta`` also means all of ``beta[0]`` or ``beta.1``."""
     positions = {label: j for j, label in enumerate(names or ())}
@@ -140,12 +153,12 @@ def select(draws: Draws, chosen: Sequence[int]) -> Draws:
     p = draws.values.shape[2]
     if list(chosen) == list(range(p)):
         return draws
-    rest = sorted(set(range(p)) - set(chosen))
+    labels, left_out = column_names(draws.names, p), sorted(set(range(p)) - set(chosen))
     return replace(
         draws,
         values=draws.values.take(chosen, axis=2),
         names=draws.names and tuple(draws.names[j] for j in chosen),
-        dropped=(*draws.dropped, *(draws.names[j] if draws.names else f"x{j}" for j in rest)),
+        dropped=(*draws.dropped, *(labels[j] for j in left_out)),
     )
 
 
@@ -176,7 +189,7 @@ def join(parts: Sequence[Draws], names: Sequence[str]) -> Draws:
     points = np.concatenate([part.points for part in matched])
     notes = [note for part in parts for note in part.notes] + [END_TO_END] * (len(lengths) > 1)
     return Draws(
-        points.reshape(*points[:, 0].reshape(shape).shape, -1),
+        points.reshape(*shape, points.shape[1]),
         first.names,
         stacked([part.weights for part in parts]),
         stacked([part.log_density for part in parts]),

@@ -20,9 +20,8 @@ _FORMS = (
 def as_factors(samples: Any, columns: Columns = None) -> list[Draws]:
     """Return the factors, each with the same columns in the same order."""
     if not isinstance(samples, list | tuple):
-        if isinstance(samples, Mapping | Draws) or any(
-            hasattr(samples, a) for a in ("columns", "draws")
-        ):
+        is_table_or_result = hasattr(samples, "columns") or hasattr(samples, "draws")
+        if isinstance(samples, Mapping | Draws) or is_table_or_result:
             raise PMCError(f"samples is a single {type(samples).__name__}; {_FORMS}")
         array = as_array(samples, "samples")
         if array.ndim != 3 or array.shape[0] < array.shape[1]:

@@ -21,6 +21,7 @@ ELEMENT = rf"{DIMENSION}|\.?variable|parameter"
 
 WEIGHTS = r"\.?((importance|sample|normali[sz]ed)[_. ])?weights?(__)?"
 LOG_WEIGHTS = r"\.?log[_. ]?(importance[_. ])?(weights?|wts?)(__)?|log_?w"
+ANY_WEIGHTS = f"{WEIGHTS}|{LOG_WEIGHTS}"
 #: These are also common names for parameters.
 DOUBTFUL_WEIGHTS = r"weight|log_?w"
 

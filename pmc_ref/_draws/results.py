@@ -66,10 +66,8 @@ def from_nested(results: Any, name: str, request: Request) -> Sheet:
 
 def _getdist(samples: Any, name: str, request: Request) -> Sheet:
     columns = dict(zip(samples.getParamNames().list(), samples.samples.T, strict=True))
-    minus_log_density = (
-        np.zeros(len(samples.samples)) if samples.loglikes is None else samples.loglikes
-    )
-    columns |= {"weight": samples.weights, "minuslogpost": minus_log_density}
+    columns["weight"] = samples.weights
+    columns["minuslogpost"] = 0 * samples.weights if samples.loglikes is None else samples.loglikes
     return from_table(RawTable(name, list(columns), list(columns.values())), request)
 
 

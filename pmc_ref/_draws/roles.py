@@ -8,7 +8,7 @@ from scipy import special
 
 from pmc_ref._core.checks import Array, brief
 from pmc_ref._draws import producers
-from pmc_ref._draws.draws import Draws, as_list, find_columns
+from pmc_ref._draws.draws import Draws, as_list, find_column, find_columns
 from pmc_ref._draws.producers import matches, positions
 from pmc_ref._draws.sheet import Arrangement, Request, Sheet
 from pmc_ref.errors import PMCError, Remedy
@@ -60,21 +60,17 @@ class _Roles:
         self.weights = [] if request.weights is False else self._called(producers.WEIGHTS)
         if sheet.kind == "variables":  # no weight is negative, so such a variable is a parameter
             self.weights = [j for j in self.weights if not (sheet.values[:, j] < 0).any()]
-        own = {
-            *self._called(producers.LOG_TERMS),
-            *self._called(producer.own if producer else None),
-        }
+        own = self._called(producers.LOG_TERMS) + self._called(producer.own if producer else None)
 
         # 2. What the caller says.
         arguments = (request.weights, request.log_weights, request.log_density)
         given = {j for j in map(self.position, arguments) if j is not None}
-        if clash := [
-            self.labels[j] for j in given if sheet.labels and self.labels[j] in self.asked
-        ]:
-            raise PMCError(f"{clash[0]!r} cannot be a parameter as well as weights or a density")
+        for j in given:
+            if sheet.labels and (label := self.labels[j]) in self.asked:
+                raise PMCError(f"{label!r} cannot be a parameter as well as weights or a density")
 
         # 3. The rest are parameters.
-        self.own = sorted(own - given)
+        self.own = sorted(set(own) - given)
         others = {*self.log_density, *self.log_weights, *self.weights, *own, *given}
         others.update(self._called(producers.RESERVED))
         self.parameters = [j for j in range(len(self.labels)) if j not in others]
@@ -96,10 +92,7 @@ class _Roles:
         """Return the column that an argument names. None if it holds the values themselves."""
         if isinstance(argument, bool) or not isinstance(argument, str | int | np.integer):
             return None
-        found = find_columns([str(argument)], self.sheet.labels, len(self.labels), self.sheet.name)
-        if len(found) > 1:
-            raise PMCError(f"{argument!r} is {len(found)} columns of {self.sheet.name}, not one")
-        return found[0]
+        return find_column(str(argument), self.sheet.labels, len(self.labels), self.sheet.name)
 
     def chosen(self) -> list[int]:
         """Return the parameters that were asked for."""
@@ -112,9 +105,8 @@ class _Roles:
         labels = [self.labels[j] for j in chosen]
         if self.request.columns is not None:
             names = labels if self.named else None
-            chosen = [
-                chosen[i] for i in find_columns(self.request.columns, names, len(chosen), name)
-            ]
+            places = find_columns(self.request.columns, names, len(chosen), name)
+            chosen = [chosen[i] for i in places]
         counts = Counter(labels)
         if repeated := [self.labels[j] for j in chosen if counts[self.labels[j]] > 1]:
             raise PMCError(f"{name} has more than one column called {repeated[0]!r}; rename them")
@@ -123,9 +115,8 @@ class _Roles:
     def require_conventional(self, j: int) -> None:
         """Refuse to take a column for weights where its name may well be a parameter's."""
         from_model = self.sheet.kind == "variables" or "lp__" in self.labels
-        if (from_model or j in self.log_weights) and matches(
-            producers.DOUBTFUL_WEIGHTS, self.labels[j]
-        ):
+        doubtful = matches(producers.DOUBTFUL_WEIGHTS, self.labels[j])
+        if doubtful and (from_model or j in self.log_weights):
             raise PMCError(
                 f"{self.labels[j]!r} of {self.sheet.name} could be a parameter, or weights",
                 remedies=[NO_WEIGHTS, NAME_WEIGHTS],

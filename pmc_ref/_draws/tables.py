@@ -100,17 +100,20 @@ def from_table(table: RawTable, request: Request) -> Sheet:
 
     # 2. A draw that takes several rows is spread out into columns.
     if repeats.max() > 1:
-        if not np.ptp(repeats) and (
-            wide := _widen(table, rest, order.reshape(len(repeats), -1), ids)
-        ):
+        is_even = not np.ptp(repeats)
+        if is_even and (wide := _widen(table, rest, order.reshape(len(repeats), -1), ids)):
             return wide
-        if ids is not None or (np.ptp(repeats) and placing(producers.ELEMENT)):
-            raise _repeated_draws(name)
+        if ids is not None or (not is_even and placing(producers.ELEMENT)):
+            raise PMCError(
+                f"{name} has several rows for the same chain and draw, and no column that runs "
+                "through the same values in each; give each run its own chain numbers, or each "
+                "parameter a column"
+            )
         order = np.arange(len(order))  # the count starts again, for chains laid end to end
     lengths = [len(order)] if ids is None else np.bincount(ids).tolist()
 
     # 3. Columns that only count or label rows are left out.
-    weights = positions(f"{producers.WEIGHTS}|{producers.LOG_WEIGHTS}", table.labels)
+    weights = positions(producers.ANY_WEIGHTS, table.labels)
     spared = {*weights, *(j for j in rest if table.labels[j] in asked)}
     labelling = {*range(table.levels), *placing(producers.DIMENSION)} - spared
     rest = [j for j in rest if j not in labelling]
@@ -151,9 +154,7 @@ def counts_rows(column: Column, rows: Rows | slice = slice(None), *, restarts: b
 def _fractional(column: Column) -> bool:
     """Tell a parameter's values from labels, by the first of them."""
     start = column[:100]
-    return column.dtype.kind == "f" and bool(
-        (np.isfinite(start) & (start != np.floor(start))).any()
-    )
+    return start.dtype.kind == "f" and bool((np.isfinite(start) & (start != start.round())).any())
 
 
 def _row_names(table: RawTable) -> list[int]:
@@ -226,10 +227,3 @@ def _is_number(cell: Any) -> bool:
         return bool(np.isfinite(np.array(cell, dtype=object).astype(float)))
     except (TypeError, ValueError, OverflowError):
         return False
-
-
-def _repeated_draws(name: str) -> PMCError:
-    return PMCError(
-        f"{name} has several rows for the same chain and draw, and no column that runs through the "
-        "same values in each; give each run its own chain numbers, or each parameter a column"
-    )

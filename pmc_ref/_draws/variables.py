@@ -98,7 +98,7 @@ def from_dataset(dataset: Any, name: str, request: Request) -> Sheet:
         blocks[str(key)] = array if chain else array[np.newaxis]
         # Elements are named by their coordinates, so that factors match whatever their order.
         axes = [variable[axis].values.tolist() for axis in variable.dims[len(chain) + 1 :]]
-        labels += _element_names(str(key), axes)
+        labels += element_names(str(key), axes)
     if not _agree(blocks, 2):
         raise PMCError(f"the variables of {name} differ in their numbers of chains or draws")
     values = _side_by_side(blocks, 2)[0]
@@ -134,11 +134,12 @@ def _agree(entries: dict[str, Array], axes: int) -> bool:
 def _side_by_side(entries: dict[str, Array], axes: int) -> tuple[Array, list[str]]:
     """Flatten what follows each entry's first `axes` into named columns."""
     blocks = [x.reshape(*x.shape[:axes], int(np.prod(x.shape[axes:]))) for x in entries.values()]
-    names = (_element_names(key, [range(n) for n in x.shape[axes:]]) for key, x in entries.items())
+    names = (element_names(key, [range(n) for n in x.shape[axes:]]) for key, x in entries.items())
     return np.concatenate(blocks, axis=axes), [name for group in names for name in group]
 
 
-def _element_names(variable: str, axes: list[Any]) -> list[str]:
+def element_names(variable: str, axes: list[Any]) -> list[str]:
+    """Return ``b[0,0]``, ``b[0,1]``, ..., given the labels along each of a variable's axes."""
     indices = (",".join(map(str, index)) for index in product(*axes))
     return [f"{variable}[{index}]" if axes else variable for index in indices]
 

@@ -26,7 +26,7 @@ class Verified:
 
 
 def best_of(estimators: Mapping[str, Callable[[], Results]], *, fall_back: bool) -> Verified:
-    """Run the estimators, and answer with the first. With `fall_back`, the second may stand in."""
+    """Answer with the first of one or two estimators. With `fall_back`, either one may answer."""
     answers: dict[str, Results] = {}
     refusals: dict[str, PMCError] = {}
     for name, estimator in estimators.items():
@@ -38,12 +38,13 @@ def best_of(estimators: Mapping[str, Callable[[], Results]], *, fall_back: bool)
             refusals[name] = error
     if not answers:
         raise _joint_refusal(refusals)
-    (name, results), *others = answers.items()
-    for other, refusal in refusals.items():
-        return Verified(name, results, f"none, as {other} refused: {refusal.cause}")
-    for other, theirs in others:
-        return _held_against(name, results, other, theirs)
-    return Verified(name, results, "")
+    name, results = next(iter(answers.items()))
+    if len(estimators) == 1:
+        return Verified(name, results, "")
+    (other,) = set(estimators) - {name}
+    if other in refusals:
+        return Verified(name, results, f"none, as {other} refused: {refusals[other].cause}")
+    return _held_against(name, results, other, answers[other])
 
 
 def _held_against(name: str, ours: Results, other: str, theirs: Results) -> Verified:

@@ -29,7 +29,7 @@ class AwaitingSites(Exception):
 class Exchange:
     """Stands in for the sites: each call returns the next round's values, if they have all come."""
 
-    def __init__(self, folder: Path, names: tuple[str, ...] | None, count: int) -> None:
+    def __init__(self, folder: Path, names: list[str], count: int) -> None:
         self.folder, self.names, self.count = folder, names, count
         self.number = 0
         self.sites: list[Path] = []
@@ -50,9 +50,7 @@ class Exchange:
             raise PMCError(
                 f"{points.parent} has the files {brief(names)}, but "
                 + (wanted or f"there are {self.count} sites"),
-                remedies=[
-                    Remedy("keep one file for each site, under the same name in every round")
-                ],
+                remedies=[Remedy("keep one file for each site, named alike in every round")],
             )
         values = [_read_values(file, ids, points) for file in files]
         if len(files) < self.count:
@@ -66,9 +64,8 @@ class Exchange:
         if not points.exists():
             # They stay below 2³¹, so that every language reads them as whole numbers.
             ids = zlib.crc32(x.tobytes()) % 10**9 + 10**9 + np.arange(len(x), dtype=float)
-            names = self.names or [f"x{j}" for j in range(x.shape[1])]
             points.parent.mkdir(parents=True, exist_ok=True)
-            write_points(points, np.column_stack([ids, x]), ["id", *names])
+            write_points(points, np.column_stack([ids, x]), ["id", *self.names])
             return ids
         saved = _read_table(points, x.size + len(x), None)
         same_shape = saved.shape == (len(x), 1 + x.shape[1])

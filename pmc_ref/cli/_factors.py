@@ -6,7 +6,7 @@ from itertools import combinations
 from pathlib import Path
 
 from pmc_ref import fusion
-from pmc_ref._core.checks import PointFunction
+from pmc_ref._core.checks import PointFunction, brief
 from pmc_ref._core.progress import progress_bar
 from pmc_ref._draws.files import Source
 from pmc_ref.cli import _inputs
@@ -54,16 +54,24 @@ def _fingerprint(factor: Factor) -> tuple[int, ...]:
     return (*values.shape, zlib.crc32(values.tobytes()))
 
 
-def shared_prior(
-    options: Namespace, factor: Factor, count: int
-) -> tuple[PointFunction | None, str]:
+def dimension(factor: Factor) -> int:
+    """Return a factor's number of columns."""
+    return factor.draws.values.shape[2] if isinstance(factor, Source) else factor.dim
+
+
+def naming_files(error: PMCError, paths: list[Path]) -> PMCError:
+    """Add to an error which file each of the factors that it concerns is."""
+    files = brief([f"factor {k} is {paths[k]}" for k in error.factors])
+    return PMCError(f"{error.cause} ({files})", remedies=error.remedies) if error.factors else error
+
+
+def shared_prior(options: Namespace, p: int, count: int) -> tuple[PointFunction | None, str]:
     """Return the log density of ``--shared-prior``, if any, and in words what is assumed."""
     if not options.shared_prior:
         return None, (
             f"each factor is taken to hold the prior to the power 1/{count} "
             "(otherwise see --shared-prior)"
         )
-    p = factor.draws.values.shape[2] if isinstance(factor, Source) else factor.dim
     target, name = parse_target(options.shared_prior, dim=p)
     if target.dim != p:
         raise PMCError(f"--shared-prior has dimension {target.dim}, but the factors have {p}")

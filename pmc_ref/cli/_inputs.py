@@ -11,8 +11,7 @@ import numpy as np
 
 from pmc_ref._core.checks import Array, brief
 from pmc_ref._core.progress import progress_bar
-from pmc_ref._draws import find_columns
-from pmc_ref._draws.draws import variable_of
+from pmc_ref._draws.draws import find_columns, variable_of
 from pmc_ref._draws.files import Dialect, Source, join_sources, read_source
 from pmc_ref.cli._output import on_terminal
 from pmc_ref.errors import PMCError
@@ -59,11 +58,6 @@ def require_shared(source: Source, path: Path) -> None:
     )
 
 
-def positions(columns: Sequence[str], names: Sequence[str] | None, p: int, name: str) -> list[int]:
-    """Find typed columns among `names`."""
-    return find_columns(columns, names, p, name)
-
-
 def bounds(options: Namespace, names: Sequence[str] | None, p: int) -> Array:
     """Return ``--bounds`` as ``(p, 2)``. A named column overrides a pair for all."""
     result = np.full((p, 2), [-np.inf, np.inf])
@@ -71,5 +65,6 @@ def bounds(options: Namespace, names: Sequence[str] | None, p: int) -> Array:
     if len({name for name, _, _ in given}) < len(given):
         raise PMCError("--bounds is given twice for one column; name each, as in sigma=0,inf")
     for name, low, high in given:
-        result[positions([name], names, p, "--bounds: the input") if name else ...] = low, high
+        columns = find_columns([name], names, p, "--bounds: the input") if name else slice(None)
+        result[columns] = low, high
     return result

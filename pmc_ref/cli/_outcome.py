@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from pmc_ref._core.checks import Array
+from pmc_ref._draws.draws import column_names
 from pmc_ref._draws.files import Source
 from pmc_ref.cli._estimators import Results, Verified
 from pmc_ref.cli._output import table
@@ -33,7 +34,7 @@ class Outcome:
     @property
     def names(self) -> list[str]:
         mean = self.results["mean"]
-        return list(mean.names or (f"x{j}" for j in range(mean.value.size)))
+        return column_names(mean.names, mean.value.size)
 
     def lines(self) -> list[str]:
         mean, sd, quantiles = (self.results[key] for key in ("mean", "sd", "quantiles"))

@@ -1,5 +1,6 @@
 """``--plot``: the pictures of ``combine`` and ``check``. Only this option needs matplotlib."""
 
+import math
 from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pmc_ref._core.atomic import replacing
 from pmc_ref._draws import Draws, as_draws
+from pmc_ref._draws.draws import column_names
 from pmc_ref._draws.files import Source
 from pmc_ref.cli._output import check_output
 from pmc_ref.errors import PMCError
@@ -45,7 +47,7 @@ def plot_product(path: Path, outcome: "Outcome", fused: "Product | None") -> Non
     names = outcome.results["mean"].names
     count = min(len(outcome.names), MAX_PANELS)
     across = min(count, 2 if count == 4 else 3)
-    down = -(-count // across)
+    down = math.ceil(count / across)
     figure = _figure(4.6 * across + 0.6, 3.2 * down + 0.8, count, len(outcome.names))
     for j in range(count):
         ax = figure.add_subplot(down, across, j + 1)
@@ -70,7 +72,7 @@ def plot_check(
     if starts and starts.names and set(starts.names) == set(draws.names or ()):
         draws = as_draws(draws, columns=starts.names)  # the target's order, as in the check
     reference = plot.sample(truth, name="the target")
-    names = draws.names or [f"x{j}" for j in range(draws.values.shape[2])]
+    names = column_names(draws.names, draws.values.shape[2])
     matched = reference.names if draws.names and reference.names else names
     judged = [names.index(name) for name in matched]
     suspects = [judged[j] for item in report.evidence[:20] for j in item.columns]

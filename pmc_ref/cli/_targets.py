@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from pmc_ref import targets
 from pmc_ref._core.checks import as_count
@@ -25,8 +26,7 @@ def _scipy(family: str, *arguments: Any, **options: Any) -> targets.Target:
 
 
 def _correlated(dim: int, rho: float) -> targets.Target:
-    lags = np.abs(np.subtract.outer(np.arange(dim), np.arange(dim)))
-    return targets.gaussian(np.zeros(dim), rho**lags)
+    return targets.gaussian(np.zeros(dim), linalg.toeplitz(rho ** np.arange(dim)))
 
 
 def _mixture(dim: int, gap: float, weight: float) -> targets.Target:
@@ -55,11 +55,7 @@ _LINE: dict[str, Family] = {
     "beta": ("a,b", "", lambda a, b: _scipy("beta", a, b)),
     "gamma": ("shape,rate=1", "mean shape/rate", lambda a, r: _scipy("gamma", a, scale=1 / r)),
     "exponential": ("rate=1", "mean 1/rate", lambda r: _scipy("expon", scale=1 / r)),
-    "lognormal": (
-        "meanlog=0,sdlog=1",
-        "",
-        lambda m, s: _scipy("lognorm", s, scale=np.exp(m)),
-    ),
+    "lognormal": ("meanlog=0,sdlog=1", "", lambda m, s: _scipy("lognorm", s, scale=np.exp(m))),
     "t": ("df,loc=0,scale=1", "Student's t", lambda *args: _scipy("t", *args)),
     "poisson": ("mean", "", lambda mean: _scipy("poisson", mean)),
     "binomial": ("n,p", "", lambda n, p: _scipy("binom", n.astype(int), p)),

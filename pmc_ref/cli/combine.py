@@ -6,14 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from pmc_ref import fusion, product
-from pmc_ref._core.checks import brief
 from pmc_ref._core.progress import progress_bar
-from pmc_ref._draws import Draws
+from pmc_ref._draws.draws import Draws, find_columns
 from pmc_ref._draws.factors import as_factors
 from pmc_ref._draws.files import Source, write_points
 from pmc_ref.cli import _inputs
 from pmc_ref.cli._estimators import Results, best_of
-from pmc_ref.cli._factors import read_factors, shared_prior
+from pmc_ref.cli._factors import dimension, naming_files, read_factors, shared_prior
 from pmc_ref.cli._outcome import Factor, Outcome
 from pmc_ref.cli._output import check_output, on_terminal, say, say_json
 from pmc_ref.cli._pictures import check_plot, plot_product
@@ -35,7 +34,7 @@ def run(options: Namespace) -> int:
     check_plot(options.plot, paths + prior_file)
     factors = read_factors(paths, options)
     rng = np.random.default_rng(options.seed)
-    log_prior, prior = shared_prior(options, factors[0], len(factors))
+    log_prior, prior = shared_prior(options, dimension(factors[0]), len(factors))
     fused = None
 
     def by_fusion() -> Results:
@@ -63,7 +62,9 @@ def run(options: Namespace) -> int:
     try:
         answer = best_of(estimators, fall_back=not only_fusion)
     except PMCError as error:
-        raise _in_context(error, paths, only_fusion) from None
+        ruled_out = ("product.estimate", "extrapolate=True") if only_fusion else ()
+        error.remedies = tuple(r for r in error.remedies if r.means not in ruled_out)
+        raise naming_files(error, paths) from None
     if answer.estimator != "fusion":
         fused = None
     if options.output and fused:
@@ -101,7 +102,7 @@ def _summaries(
     draws = as_factors(draws) if len(draws) == len(factors) else draws
     if ready:
         names, p = ready[0].names, ready[0].dim
-        if options.columns and len(_inputs.positions(options.columns, names, p, "a summary")) < p:
+        if options.columns and len(find_columns(options.columns, names, p, "a summary")) < p:
             raise PMCError("a summary cannot drop columns; summarize again with --columns")
         if options.bounds and (_inputs.bounds(options, names, p) != ready[0].bounds).any():
             raise PMCError("a summary keeps its own bounds; summarize again with --bounds")
@@ -122,11 +123,3 @@ def _summaries(
             summaries.append(factor)
             report(k + 1)
     return summaries
-
-
-def _in_context(error: PMCError, paths: list[Path], needs_fusion: str | None) -> PMCError:
-    """Say which file each factor is, and leave out advice that this input rules out."""
-    files = brief([f"factor {k} is {paths[k]}" for k in error.factors])
-    ruled_out = ("product.estimate", "extrapolate=True") if needs_fusion else ()
-    remedies = [remedy for remedy in error.remedies if remedy.means not in ruled_out]
-    return PMCError(f"{error.cause} ({files})" if error.factors else error.cause, remedies=remedies)

@@ -10,11 +10,12 @@ import numpy as np
 
 from pmc_ref import fusion
 from pmc_ref._core.checks import brief
+from pmc_ref._draws.draws import column_names
 from pmc_ref._draws.files import Source, write_points
 from pmc_ref.cli import _inputs
 from pmc_ref.cli._estimators import Verified
 from pmc_ref.cli._exchange import AwaitingSites, Exchange
-from pmc_ref.cli._factors import read_factors, shared_prior
+from pmc_ref.cli._factors import dimension, naming_files, read_factors, shared_prior
 from pmc_ref.cli._outcome import Outcome
 from pmc_ref.cli._output import check_output, say, say_json
 from pmc_ref.errors import PMCError
@@ -31,10 +32,10 @@ def run(options: Namespace) -> int:
     factors = read_factors(options.factors, options)
     start = [factor.draws if isinstance(factor, Source) else factor for factor in factors]
     names = next((item.names for item in start if item.names), None)
-    p = factors[0].draws.values.shape[2] if isinstance(factors[0], Source) else factors[0].dim
-    count = options.sites or len(factors)
-    log_prior, prior = shared_prior(options, factors[0], count)
-    exchange, rng = Exchange(options.folder, names, count), np.random.default_rng(options.seed)
+    p, count = dimension(factors[0]), options.sites or len(factors)
+    log_prior, prior = shared_prior(options, p, count)
+    exchange = Exchange(options.folder, column_names(names, p), count)
+    rng = np.random.default_rng(options.seed)
     settings = {"size": options.points, "bounds": _inputs.bounds(options, names, p)}
     try:
         product = fusion.refine_with(start, exchange, rng=rng, shared_prior=log_prior, **settings)
@@ -42,10 +43,7 @@ def run(options: Namespace) -> int:
         _ask_sites(waiting, count, options.json)
         return WAITING
     except PMCError as error:
-        paths = exchange.sites if exchange.number else options.factors
-        if files := [f"factor {k} is {paths[k]}" for k in error.factors]:
-            raise PMCError(f"{error.cause} ({brief(files)})", remedies=error.remedies) from None
-        raise
+        raise naming_files(error, exchange.sites if exchange.number else options.factors) from None
 
     answer = Verified("refine", product.summary(options.quantiles), "")
     outcome = Outcome(options.factors, factors, answer, prior, options.quantiles)

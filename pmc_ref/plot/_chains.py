@@ -5,7 +5,8 @@ from matplotlib.axes import Axes
 
 from pmc_ref import diagnostics
 from pmc_ref._core.checks import as_count
-from pmc_ref._draws import Draws, DrawsLike
+from pmc_ref._draws import DrawsLike
+from pmc_ref._draws.draws import select
 from pmc_ref.plot._histogram import pick, sample
 from pmc_ref.plot._style import axes, legend, plain, series
 
@@ -98,7 +99,7 @@ def autocorrelation(
     """
     given = sample(draws, name="draws")
     j, name = pick(given, column)
-    one = Draws(given.values[:, :, [j]], (given.names[j] if given.names else f"x{j}",))
+    one = select(given, [j])
     rho = diagnostics.autocorrelation(one, max_lag=max_lag)[:, 0]
     ess = diagnostics.ess(one, method="mean")[0]
     ax = axes(ax)

@@ -7,7 +7,8 @@ import numpy as np
 
 from pmc_ref import targets
 from pmc_ref._core.checks import Array
-from pmc_ref._draws import Draws, DrawsLike, as_draws, find_columns
+from pmc_ref._draws import Draws, DrawsLike, as_draws
+from pmc_ref._draws.draws import column_names, find_column
 from pmc_ref._stats.weights import unweighted
 from pmc_ref.errors import PMCError
 from pmc_ref.fusion import Product
@@ -54,35 +55,24 @@ def sample(distribution: Plottable, *, name: str = "the distribution") -> Draws:
     return unweighted(as_draws(cast(DrawsLike, distribution), name=name), name)
 
 
-def position(column: int | str, names: Sequence[str] | None, p: int, name: str) -> int:
-    """Find one column by its position or name."""
-    found = find_columns([column], names, p, name)
-    if len(found) > 1:
-        raise PMCError(f"{column!r} is {len(found)} columns of {name}; pick one of them")
-    return found[0]
-
-
 def pick(draws: Draws, column: int | str) -> tuple[int, str]:
     """Return a column's position and its label."""
-    j = position(column, draws.names, draws.values.shape[2], "draws")
-    return j, plain(draws.names[j] if draws.names else f"x{j}")
+    p = draws.values.shape[2]
+    j = find_column(column, draws.names, p, "draws")
+    return j, plain(column_names(draws.names, p)[j])
 
 
-def partner(j: int, first: Draws, names: Sequence[str] | None, p: int, name: str) -> int:
-    """Find column `j` of `first` among `p` others: by name if both have names."""
-    if first.names and names:
-        return position(first.names[j], names, p, name)
+def matching(j: int, first: Draws, other: Draws, name: str) -> Array:
+    """Return the values of `other` for column `j` of `first`: by name, if both have names."""
+    p = other.values.shape[2]
+    if first.names and other.names:
+        return other.points[:, find_column(first.names[j], other.names, p, name)]
     if p != first.values.shape[2]:
         raise PMCError(
             f"{name} has {p} columns, where {first.values.shape[2]} are needed; give all the "
             "same columns, or name them"
         )
-    return j
-
-
-def matching(j: int, first: Draws, other: Draws, name: str) -> Array:
-    """Return the values of `other` that correspond to column `j` of `first`."""
-    return other.points[:, partner(j, first, other.names, other.values.shape[2], name)]
+    return other.points[:, j]
 
 
 def window(x: Array) -> tuple[float, float]:

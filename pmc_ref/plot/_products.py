@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from pmc_ref._core.checks import Array, PointFunction, evaluate_h
 from pmc_ref._draws import Draws, DrawsLike, FactorsLike
+from pmc_ref._draws.draws import find_column
 from pmc_ref._draws.factors import as_factors, as_tuples
 from pmc_ref.errors import PMCError
 from pmc_ref.fusion import Summary
@@ -68,7 +69,7 @@ def regression(
         raise PMCError(f"h gives {value.size} numbers for each point, but a picture shows one")
     y = evaluate_h(function, np.reshape(consensus(tuples.copy()), (len(tuples), -1))).ravel() * 1.0
     d = np.reshape(discrepancy(tuples.copy()), (len(tuples), -1)).astype(float)
-    j = hist.position(component, None, d.shape[1], "the discrepancy")
+    j = find_column(component, None, d.shape[1], "the discrepancy")
     x, along = d[:, j], np.arange(d.shape[1]) == j
     if d.shape[1] > 1:
         scaled = d / np.where(np.ptp(d, axis=0) > 0, d.std(axis=0), 1)
@@ -151,14 +152,10 @@ def factors(
     first = next((part for part in parts if part.names), parts[0])
     j, name = hist.pick(first, column)
     values = [hist.matching(j, first, part, f"factor {k}") for k, part in enumerate(parts)]
-    together = []
-    if product is not None:
-        law = (
-            _marks(product)
-            if isinstance(product, Estimate)
-            else hist.sample(product, name="product")
-        )
-        together = [hist.matching(j, first, law, "product")]
+    if isinstance(product, Estimate):
+        marks = hist.matching(j, first, _marks(product), "product")
+    elif product is not None:
+        together = hist.matching(j, first, hist.sample(product, name="product"), "product")
 
     ax = axes(ax)
     crowded = len(parts) > len(COLOURS)
@@ -171,25 +168,28 @@ def factors(
             style["label"] += " (mean ± 2 sd)" * bool(style["label"])
             ax.plot(x, level, marker="|", transform=ax.get_xaxis_transform(), **style)
         else:
-            edges = hist.bin_edges([x], hist.bin_count(len(x)))
-            ax.plot(hist.centres(edges), hist.heights(x, edges), **style)
-    for x in together:
-        if isinstance(product, Estimate):
-            label = "product's " + ("quantiles" if np.ndim(product.value) == 2 else "mean")
-            x = x[np.isfinite(x)]  # a quantile that is too uncertain to give is NaN
-            if len(x):
-                ax.axvspan(x.min(), x.max(), color="0.88", linewidth=0)
-            for i, at in enumerate(x):
-                ax.axvline(at, color="black", linewidth=1.2, label=label * (i == 0))
-        else:
-            edges = hist.bin_edges([x], hist.bin_count(len(x)))
-            line = hist.centres(edges), hist.heights(x, edges)
-            ax.fill_between(*line, color="0.85", linewidth=0)
-            ax.plot(*line, color="black", linewidth=1.8, label="product")
+            ax.plot(*_outline(x), **style)
+    if isinstance(product, Estimate):
+        label = "product's " + ("quantiles" if np.ndim(product.value) == 2 else "mean")
+        marks = marks[np.isfinite(marks)]  # a quantile that is too uncertain to give is NaN
+        if len(marks):
+            ax.axvspan(marks.min(), marks.max(), color="0.88", linewidth=0)
+        for i, at in enumerate(marks):
+            ax.axvline(at, color="black", linewidth=1.2, label=label if i == 0 else "")
+    elif product is not None:
+        line = _outline(together)
+        ax.fill_between(*line, color="0.85", linewidth=0)
+        ax.plot(*line, color="black", linewidth=1.8, label="product")
     ax.set(xlabel=name, ylabel="density")
     ax.set_ylim(bottom=0, auto=None)
     legend(ax)
     return ax
+
+
+def _outline(x: Array) -> tuple[Array, Array]:
+    """Return the line through the tops of a histogram's bars."""
+    edges = hist.bin_edges([x], hist.bin_count(len(x)))
+    return hist.centres(edges), hist.heights(x, edges)
 
 
 def _span(summary: Summary) -> Draws:

@@ -3,8 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from pmc_ref._draws import find_columns
-from pmc_ref.errors import PMCError
+from pmc_ref._draws.draws import find_column
 from pmc_ref.plot._style import SKY, axes, legend, plain
 from pmc_ref.validate import FitReport
 
@@ -47,9 +46,7 @@ def ranks(report: FitReport, column: int | str | None = None, *, ax: Axes | None
     names = tuple(report.ranks)
     if column is None:
         column = next((item.columns[0] for item in report.evidence if item.columns), 0)
-    j, *more = find_columns([column], names, len(names), "the report")
-    if more:
-        raise PMCError(f"{column!r} is {len(more) + 1} columns of the report; pick one of them")
+    j = find_column(column, names, len(names), "the report")
     values = report.ranks[names[j]]
     bins = int(np.clip(len(values) // 15, 4, 20))
 

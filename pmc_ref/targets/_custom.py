@@ -1,22 +1,19 @@
 """A user's own log density with its exact sampler."""
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from pmc_ref._core.checks import Array, PointFunction, as_array, as_count
+from pmc_ref._core.checks import Array, Function, PointFunction, as_array, as_count
 from pmc_ref._core.density import checked_density
 from pmc_ref.errors import PMCError
 from pmc_ref.targets._base import SmoothTarget, Target, in_box
-
-Sampler: TypeAlias = Callable[..., Any]
 
 
 class Custom(Target):
     borrows_sampler = True
     density: PointFunction
-    sampler: Sampler
+    sampler: Function
     vectorized: bool
     moments: tuple[Array, Array]
 
@@ -52,7 +49,7 @@ class SmoothCustom(Custom, SmoothTarget):
 
 def custom(
     log_density: PointFunction,
-    sample: Sampler,
+    sample: Function,
     *,
     dim: int | None = None,
     support: tuple[Any, Any] = (-np.inf, np.inf),

@@ -11,7 +11,7 @@ from pmc_ref.errors import PMCError
 from pmc_ref.targets._base import Target, in_box
 from pmc_ref.targets._integrated import add_up, integrate, listed
 from pmc_ref.targets._knots import scan
-from pmc_ref.targets._table import InverseTable
+from pmc_ref.targets._table import InverseTable, shifted
 
 #: A point this near to a lattice is on it: adding a fractional offset leaves some rounding.
 _ROUNDING = 1e-9
@@ -47,17 +47,13 @@ class Integrated(Target):
                     f"{name} must lie on one lattice with steps of 1, or list its points, as "
                     "stats.rv_discrete(values=...) does"
                 )
-            low, high = (
-                np.ceil(low - self._offset - _ROUNDING),
-                np.floor(high - self._offset + _ROUNDING),
-            )
+            low = np.ceil(low - self._offset - _ROUNDING)
+            high = np.floor(high - self._offset + _ROUNDING)
             integral = add_up(self._on_line, low, high, steps, name)
         else:
             integral = integrate(self._on_line, low, high, landmarks, name)
         self.integral = integral
-        self._table = InverseTable(
-            integral.table.cells + np.c_[[1, 1, 0, 0, 0]] * self._offset, discrete=discrete
-        )
+        self._table = InverseTable(shifted(integral.table.cells, self._offset), discrete=discrete)
 
     def _on_line(self, x: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -84,7 +80,7 @@ class Integrated(Target):
         return self.integral.mean + self._offset, self.integral.variance
 
 
-def user_density(log_density: PointFunction, vectorized: bool, x: Array) -> Array:
+def _user_density(log_density: PointFunction, vectorized: bool, x: Array) -> Array:
     """Call a user's log density, allowing it poles."""
     return checked_density(log_density, vectorized=vectorized, check_values=False)(x)
 
@@ -141,5 +137,5 @@ def from_density(
         raise PMCError(f"low and high must be numbers with low below high, not {low} and {high}")
     low, high = ends.ravel().tolist()
     landmarks = np.round(scan(low, high)) if discrete else scan(low, high)
-    function = partial(user_density, log_density, vectorized)
+    function = partial(_user_density, log_density, vectorized)
     return Integrated(function, name, (low, high), landmarks, discrete=discrete)

@@ -37,10 +37,10 @@ def product(factors: Iterable[Target | ScipyDistribution]) -> Target:
     ================= =======================================================================
 
     Quadrature follows edges, poles and heavy tails, and its draws invert the integrated density.
-    Moments and probabilities are right to about 1e-9, or the product is refused.
-    Sums are exact up to 262,144 points, and group the lightest ones
-    past that. A factor's features are located from 4,096 of its draws, so a narrow spike with less
-    than about 0.1% of its mass can be missed, unless it is a `gaussian_mixture`.
+    Moments and probabilities are right to about 1e-9, or the product is refused. Sums are exact up
+    to 262,144 points, and group the lightest ones past that. A factor's features are located from
+    4,096 of its draws, so a narrow spike with less than about 0.1% of its mass can be missed,
+    unless it is a `gaussian_mixture`.
 
     For the Gaussian cases see Rasmussen and Williams (2006, "Gaussian Processes for Machine
     Learning", appendix A.2).
@@ -153,9 +153,8 @@ def _multiply_mixtures(first: GaussianMixture, second: GaussianMixture) -> Gauss
 def _of_betas_or_gammas(factors: Sequence[Target]) -> Target | None:
     usable = [m for f in factors for m in f.marginals if isinstance(m, Univariate)]
     families, p = {f.family for f in usable}, factors[0].dim
-    if len(usable) < p * len(factors) or not (
-        families == {"beta"} or families <= {"gamma", "expon"}
-    ):
+    is_one_family = families == {"beta"} or families <= {"gamma", "expon"}
+    if len(usable) < p * len(factors) or not is_one_family:
         return None
     if any(not np.array_equal(f.support, factors[0].support) for f in factors):
         return None

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from pmc_ref._core.checks import Array
 from pmc_ref.targets._base import Formula, SmoothTarget
@@ -47,18 +47,12 @@ class Ring(Formula):
 
     def _formula(self, x: Any, xp: Any) -> Any:
         a, square = self.SHAPE, (x**2).sum(axis=1)
-        return (
-            (a - 1) * xp.log(square)
-            - a * square
-            + a * np.log(a)
-            - special.gammaln(a)
-            - np.log(np.pi)
-        )
+        level = a * np.log(a) - special.gammaln(a) - np.log(np.pi)
+        return level + (a - 1) * xp.log(square) - a * square
 
     def _gradient(self, x: Array) -> Array:
-        return np.asarray(
-            2 * x * ((self.SHAPE - 1) / (x**2).sum(axis=1, keepdims=True) - self.SHAPE)
-        )
+        a, square = self.SHAPE, (x**2).sum(axis=1, keepdims=True)
+        return np.asarray(2 * x * ((a - 1) / square - a))
 
     def _sample(self, size: int, rng: np.random.Generator) -> Array:
         angle = rng.uniform(0, 2 * np.pi, size)
@@ -128,9 +122,8 @@ def suite() -> dict[str, SmoothTarget]:
     >>> print(schools.names[1], schools.mean[1].round(2))
     mu 4.4
     """
-    lags = np.abs(np.subtract.outer(np.arange(5), np.arange(5)))
     made = {
-        "correlated": gaussian(np.zeros(5), 0.95**lags),
+        "correlated": gaussian(np.zeros(5), linalg.toeplitz(0.95 ** np.arange(5))),
         "badly_scaled": gaussian(np.zeros(5), np.geomspace(0.01, 100, 5) ** 2),
         "many_dimensions": gaussian(np.zeros(30), 1),
         "banana": banana(),

@@ -74,6 +74,11 @@ class InverseTable:
         return _curve(before, after, self.slopes.take(k, axis=1), self.lower[k], self.upper[k])
 
 
+def shifted(cells: CellRows, offset: float) -> CellRows:
+    """Move cells along the line."""
+    return np.vstack([cells[:2] + offset, cells[2:]])
+
+
 def _slopes(cells: CellRows) -> Array:
     """Return the density at each cell's two ends, as a multiple of its mean over the cell."""
     left, right, mass = cells[:3]

@@ -14,6 +14,7 @@ from pmc_ref.targets._univariate import Independent, Univariate
 
 #: The chance of refusing a target whose sampler does follow its density.
 FALSE_ALARM = 1e-12
+#: The Metropolis steps that a sampler's draws of vectors must withstand.
 _STEPS = 20
 
 
@@ -122,18 +123,16 @@ def _compare_by_steps(target: Target, starts: Array, pool: Array, rng: np.random
     """
     x, first = starts.copy(), target.raw_log_density(starts)
     levels = first.copy()
-    flat = np.linalg.matrix_rank(np.cov(pool.T / (pool.std(axis=0)[:, None] + 1e-300)), 1e-9)
+    rank = np.linalg.matrix_rank(np.cov(pool.T / (pool.std(axis=0)[:, None] + 1e-300)), 1e-9)
     for _ in range(_STEPS):
-        proposed = _propose(x, pool, target.discrete, flat < target.dim, rng)
+        proposed = _propose(x, pool, target.discrete, rank < target.dim, rng)
         try:
             proposed_levels = target.raw_log_density(proposed)
         except (IndexError, ValueError) as error:
-            raise _contradiction(
-                target, "stays away from points where its density raises"
-            ) from error
-        accept = (np.log(rng.random(len(x))) < proposed_levels - levels) & (
-            proposed_levels < np.inf
-        )
+            what = "stays away from points where its density raises"
+            raise _contradiction(target, what) from error
+        accept = np.log(rng.random(len(x))) < proposed_levels - levels
+        accept &= proposed_levels < np.inf
         x[accept], levels[accept] = proposed[accept], proposed_levels[accept]
 
     # Ranks among other draws make statistics that need no moments.

@@ -13,7 +13,7 @@ from pmc_ref.errors import PMCError
 from pmc_ref.targets._base import Target
 from pmc_ref.targets._integrated import add_up, integrate, listed
 from pmc_ref.targets._knots import scan
-from pmc_ref.targets._table import AIM, LIMIT, InverseTable, refine
+from pmc_ref.targets._table import AIM, LIMIT, InverseTable, refine, shifted
 
 #: The share of a discrete law that may lie where floats no longer hold every whole number.
 _PAST_WHOLE_NUMBERS = 1e-3
@@ -114,7 +114,7 @@ class Univariate(Target):
                 cells = self._cells_from_cdf(low, high + self.discrete, centre, unit)
         if cells is None:
             cells = self._cells_from_density(low, high, scan(low, high, centre, unit))
-        return InverseTable(cells + np.c_[[1, 1, 0, 0, 0]] * self._shift, discrete=self.discrete)
+        return InverseTable(shifted(cells, self._shift), discrete=self.discrete)
 
     def _cells_from_density(self, low: float, high: float, landmarks: Array) -> Array:
         started = time.process_time()
@@ -221,9 +221,8 @@ class Independent(Target):
         return x
 
     def _moments(self) -> tuple[Any, Any]:
-        return [c.mean for c in self._coordinates], np.diag(
-            [c.cov[0, 0] for c in self._coordinates]
-        )
+        variances = [law.cov[0, 0] for law in self._coordinates]
+        return [law.mean for law in self._coordinates], np.diag(variances)
 
 
 def of_frozen(frozen: Any) -> Target:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array, Function, as_array, brief, check_function
+from pmc_ref._draws.variables import element_names
 from pmc_ref.errors import PMCError
 from pmc_ref.targets import Target, TargetLike, as_target
 from pmc_ref.validate._subject import (
@@ -51,11 +52,9 @@ class Parameters:
     @property
     def names(self) -> list[str]:
         """A name for each coordinate, such as ``beta[1]``."""
-        return [
-            f"{key}[{','.join(map(str, index))}]" if shape else str(key)
-            for key, shape, _ in self.fields
-            for index in np.ndindex(shape)
-        ] or [f"theta[{j}]" if self.dim > 1 else "theta" for j in range(self.dim)]
+        fields = self.fields or [("theta", (self.dim,) if self.dim > 1 else (), float)]
+        each = (element_names(str(key), list(map(range, shape))) for key, shape, _ in fields)
+        return [name for names in each for name in names]
 
     def for_user(self, x: Array) -> Any:
         """Return a copy of points ``(..., p)`` in the user's form."""

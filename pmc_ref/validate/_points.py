@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array, show
+from pmc_ref._draws.draws import column_names
 from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.targets import Target
 from pmc_ref.validate._precision import DOUBLE, Precision, rounded, rounding_error
@@ -48,7 +49,7 @@ class Points:
             self.examples = target[:: len(target) // _EXAMPLES + 1]
         x, p = self.examples, self.examples.shape[1]
         names = names or (self.target.names if self.target else None)
-        labels = list(names or (f"x{j}" for j in range(p)))
+        labels = column_names(names, p)
 
         too_large = np.mean(np.abs(x) >= _LARGEST_WHOLE, axis=0)
         self.discrete = (x == x.round()).all(axis=0) & (too_large < 0.5)

@@ -44,11 +44,7 @@ def unstack(path: Path, iterations: Column, values: Column, columns: Columns) ->
     spans = _read_index(index, len(values), path)
     names = list(spans)
     # Variables may have been monitored at different iterations, and only those asked for matter.
-    first = (
-        names[0]
-        if columns is None
-        else names[find_columns(columns, names, len(names), str(path))[0]]
-    )
+    first = names[0 if columns is None else find_columns(columns, names, len(names), str(path))[0]]
     together = [n for n in names if np.array_equal(iterations[spans[n]], iterations[spans[first]])]
     if columns is None and (apart := [n for n in names if n not in together]):
         raise PMCError(

@@ -29,10 +29,9 @@ def read_npz(path: Path, request: Request) -> Sheet:
         for member in archive.namelist():
             with archive.open(member) as file:
                 arrays[member.removesuffix(".npy")] = _array(file, path)
-    if len(arrays) == 1 and re.fullmatch(
-        r"arr_0|samples?|draws|chains?", key := next(iter(arrays))
-    ):
-        return lay_out(arrays[key], str(path), request)
+    keys = list(arrays)
+    if len(keys) == 1 and re.fullmatch(r"arr_0|samples?|draws|chains?", keys[0]):
+        return lay_out(arrays[keys[0]], str(path), request)
     return _as_table(lay_out(arrays, str(path), request))
 
 

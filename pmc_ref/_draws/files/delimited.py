@@ -236,7 +236,7 @@ def _commented_header(comments: list[str], width: int, dialect: Dialect) -> list
     line = comments[-1].lstrip("# ") if comments else ""
     for cells in (dialect.cells(line), [] if dialect.delimiter == "," else line.split()):
         names = all(re.fullmatch(r"\.?[^\W\d][\w.\[\],]*", cell) for cell in cells)
-        weighted = producers.positions(f"{producers.WEIGHTS}|{producers.LOG_WEIGHTS}", cells)
+        weighted = producers.positions(producers.ANY_WEIGHTS, cells)
         if len(cells) == width and (names or weighted):
             return cells
     # A known program's header is one even if it does not fit, or its weights would be lost.

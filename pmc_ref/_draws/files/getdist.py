@@ -42,16 +42,11 @@ def labels(chain: Path, columns: list[Column], request: Request) -> list[str] | 
 
 
 def _looks_like(chain: Path, columns: list[Column]) -> bool:
+    """Tell a numbered file that starts with a column of counts and one of real numbers."""
     match = _CHAIN.fullmatch(chain.name)
-    if (
-        not (match and match[2])
-        or len(columns) < 3
-        or any(c.dtype.kind not in "fi" for c in columns)
-    ):
+    is_numeric = all(column.dtype.kind in "fi" for column in columns)
+    if not (match and match[2] and is_numeric and len(columns) >= 3):
         return False
     counts, densities = columns[:2]
-    return bool(
-        counts.min() == 1
-        and (counts == counts.round()).all()
-        and (densities != densities.round()).any()
-    )
+    are_counts = counts.min() == 1 and (counts == counts.round()).all()
+    return bool(are_counts and (densities != densities.round()).any())

@@ -169,13 +169,12 @@ def _read_file(path: Path, dialect: Dialect, request: Request) -> Source:
     text = delimited.split(read_text(path, dialect.codec), str(path), dialect, spaced=spaced)
     run = stan.read_comments(text)
     sheet = from_table(_as_table(path, text, request), request)
-    if run is None:
-        return Source(finish(sheet, request), (path,))
-    request = replace(request, warmup=max(request.warmup, run.skipped))
-    first_rows = "first rows, with the variational mean," if run.variational else sheet.first_rows
-    return Source(
-        finish(replace(sheet, kind="model", first_rows=first_rows), request), (path,), (run,)
-    )
+    if run:
+        request = replace(request, warmup=max(request.warmup, run.skipped))
+        sheet = replace(sheet, kind="model")
+        if run.variational:
+            sheet = replace(sheet, first_rows="first rows, with the variational mean,")
+    return Source(finish(sheet, request), (path,), (run,) if run else ())
 
 
 def _as_table(path: Path, text: delimited.Delimited, request: Request) -> RawTable:
@@ -183,11 +182,8 @@ def _as_table(path: Path, text: delimited.Delimited, request: Request) -> RawTab
     labels, columns = text.labels(), text.columns
     text.require_whole_rows()
     named = text.header is not None
-    if (
-        not named
-        and len(columns) == 2
-        and (table := coda.unstack(path, columns[0], columns[1], request.columns))
-    ):
+    may_be_coda = not named and len(columns) == 2
+    if may_be_coda and (table := coda.unstack(path, columns[0], columns[1], request.columns)):
         return table
     if not named and (names := getdist.labels(path, columns, request)):
         labels, named = names, True

@@ -12,6 +12,7 @@ import numpy as np
 
 from pmc_ref._core.atomic import replacing
 from pmc_ref._core.checks import Array
+from pmc_ref._draws.draws import column_names
 
 _DELIMITERS = {".tsv": "\t", ".txt": " ", ".dat": " "}
 
@@ -24,8 +25,7 @@ def write_points(path: Path | None, points: Array, names: Sequence[str] | None) 
             np.save(binary, points)
         return
     # An apostrophe stops a spreadsheet from running a name as a formula.
-    header = [re.sub(r"^(?=[=+@-])", "'", name) for name in names or ()]
-    header = header or [f"x{j}" for j in range(points.shape[1])]
+    header = [re.sub(r"^(?=[=+@-])", "'", name) for name in column_names(names, points.shape[1])]
     delimiter = _DELIMITERS.get(suffix, ",")
     quoting: Any = csv.QUOTE_ALL if header[0].startswith("#") else csv.QUOTE_MINIMAL
     with replacing(path) if path else nullcontext(sys.stdout) as file:
