@@ -40,6 +40,15 @@ def test_one_shifted_chain_is_refused(estimate, rng):
         estimate(draws, None, rng)
 
 
+@every_interface
+def test_two_chains_from_one_seed_are_refused(estimate, rng):
+    draws = rng.normal(size=(2, 2000, 1))
+    assert covers(estimate(draws, None, rng), 0)
+    draws[1] = draws[0] + 0.01 * draws[1]  # as different starts leave them
+    with pytest.raises(MixingError, match="chains 0 and 1, so they share random numbers"):
+        estimate(draws, None, rng)
+
+
 def test_chance_does_not_condemn_one_of_many_short_chains(rng):
     draws = autoregression(rng, (4, 300, 200), 0.8)
     assert diagnostics.rhat(draws).max() > 1.05
@@ -153,6 +162,12 @@ def test_draws_sorted_by_their_density_are_no_chain(rng):
     result = Chains(chain.values).estimate(np.square)
     assert covers(result, 1)
     assert not covers(result, 4)
+
+
+def test_a_flat_density_does_not_make_a_chain_look_sorted(rng):
+    x = stats.norm.cdf(autoregression(rng, (1, 4000, 1), 0.9))
+    draws = Draws(x, weights=rng.uniform(1, 2, (1, 4000)), log_density=np.ones((1, 4000)))
+    assert diagnostics.autocorrelation(draws, max_lag=1)[1] > 0.8
 
 
 def test_weights_on_a_few_draws_are_refused(rng):

@@ -13,7 +13,13 @@ from scipy import special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws
-from pmc_ref._stats.convergence import effective_size, normal_scores, scale_reduction, split
+from pmc_ref._stats.convergence import (
+    autocovariance,
+    effective_size,
+    normal_scores,
+    scale_reduction,
+    split,
+)
 from pmc_ref.errors import MixingError, Remedy
 
 #: Half-chains of two draws are the shortest that have a variance.
@@ -31,6 +37,11 @@ CHANCE_IF_SHORT = 1e-3
 TIME_NOISE = 3.5
 #: A chain of this many draws should have crossed its distribution's middle.
 _LONG_ENOUGH = 50
+#: Chains from one seed agree in more than this share of their moves, net. Walkers of an ensemble
+#: are related too, but far less.
+_COPIED_SHARE = 0.5
+#: For speed, at most so many chains, and so many of their last draws, are searched for copies.
+_MOST_CHAINS, _MOST_DRAWS = 256, 4000
 
 RUN_LONGER = Remedy(
     "run the chains for longer, keep the draws in the order in which they were made, and check "
@@ -56,8 +67,8 @@ def require_mixed(draws: Draws, name: str) -> float:
 def _assess_all(draws: Draws) -> Assessment:
     if problem := why_undefined(draws):
         return Assessment(problem, np.nan)
-    for chain in np.flatnonzero((draws.values == draws.values[:, :1]).all(axis=(1, 2))):
-        return Assessment(f"chain {chain} is stuck: it is constant", np.nan)
+    if (stuck := (draws.values == draws.values[:, :1]).all(axis=(1, 2))).any():
+        return Assessment(f"chain {stuck.argmax()} is stuck: it is constant", np.nan)
     times = []
     for j, x in enumerate(np.moveaxis(draws.values, 2, 0)):
         problem, time = assess(np.ascontiguousarray(x))
@@ -80,7 +91,7 @@ def assess(x: Array) -> Assessment:
     bulk_size, folded_size = effective_size(ranks), effective_size(folded)
     lowest, highest = (1.0 * (sign * ranks > special.ndtri(0.95)) for sign in (-1, 1))
     problem = (
-        why_in_step(x)
+        _why_in_step(x)
         or _why_stray(x)
         or why_mean_not_mixed(ranks, bulk_size)
         or why_mean_not_mixed(folded, folded_size, " for its distance from the median")
@@ -129,25 +140,63 @@ def _why_stray(x: Array) -> str | None:
         return None
     low, median, high = np.quantile(x[:, :: 1 + x.shape[1] // 200], [0.25, 0.5, 0.75])
     least, most = x.min(axis=1), x.max(axis=1)
-    for chain in np.flatnonzero((least > median) | (most < median)):
-        return f"stays on one side of its median in chain {chain}"
-    for chain in np.flatnonzero((least > low) & (most < high)):
-        return f"stays between its quartiles in chain {chain}"
+    if (one_sided := (least > median) | (most < median)).any():
+        return f"stays on one side of its median in chain {one_sided.argmax()}"
+    if (narrow := (least > low) & (most < high)).any():
+        return f"stays between its quartiles in chain {narrow.argmax()}"
     return None
 
 
-def why_in_step(x: Array) -> str | None:
+def _why_in_step(x: Array) -> str | None:
     """Say so if chains share random numbers, which makes them worth less than their ESS."""
+    if pair := pair_in_step(x, CHANCE):
+        which = f"in chains {pair[0]} and {pair[1]}"
+    elif _all_in_step(x):
+        which = "across the chains"
+    else:
+        return None
+    return (
+        f"rises and falls in step {which}, so they share random numbers (give each chain its own "
+        "seed; a proposal or draw must make separate ones for each row, as in "
+        "rng.normal(size=len(x)))"
+    )
+
+
+def pair_in_step(x: Array, alpha: float, *, independent: bool = False) -> tuple[int, int] | None:
+    r"""Find two of ``(chains, draws)`` that rise and fall together, as one seed makes them do.
+
+    For independent draws the signs :math:`s_t` of disjoint differences are symmetric, so
+    :math:`\sum s_t s'_t / \sqrt{\sum (s_t s'_t)^2}` exceeds z with probability at most
+    :math:`e^{-z^2/2}` (Hoeffding). For chains, Bartlett's formula allows for autocorrelation.
+    """
+    x = x[:_MOST_CHAINS, -_MOST_DRAWS:]
+    count, n = x.shape
+    if count < 2 or n < 80:  # too few signs to estimate their autocorrelation
+        return None
+    signs = np.sign(np.diff(x)[:, ::2])
+    if not independent:  # a drift or a cycle makes unrelated chains look alike
+        signs -= signs.mean(axis=1, keepdims=True)
+    squares = signs**2
+    agreement, variance = np.triu(signs @ signs.T, 1), squares @ squares.T
+    copied = agreement > _COPIED_SHARE * variance
+    if copied.any() and not independent:
+        covariance = autocovariance(signs)[: n // 8]
+        variance *= 2 * np.square(covariance / covariance[0]).sum() - 1
+    pairs = np.argwhere(copied & (agreement**2 > 2 * np.log(count**2 / (2 * alpha)) * variance))
+    return (int(pairs[0, 0]), int(pairs[0, 1])) if len(pairs) else None
+
+
+def _all_in_step(x: Array) -> bool:
+    """Tell whether many chains share enough noise to double the variance of their mean.
+
+    Each pair may share too little to show it.
+    """
     # Changes of direction are bounded and nearly uncorrelated in time, whatever the sampler.
     # Among independent chains, the variance of their sum is the sum of their variances.
     turns = np.diff(np.sign(np.diff(x[:, -2000:])[:, ::2]))
     n = np.count_nonzero(turns.any(axis=0))
-    if n < 20 or (turns.sum(axis=0) ** 2).sum() < (2 + 200 / n) * (turns**2).sum():
-        return None
-    return (
-        "rises and falls in step across the chains, so they share random numbers (a proposal or "
-        "draw must make separate ones for each row, as in rng.normal(size=len(x)))"
-    )
+    # The ratio of the two has a standard deviation of about 2 / √n, and 200 / n leaves it room.
+    return bool(n >= 20 and (turns.sum(axis=0) ** 2).sum() >= (2 + 200 / n) * (turns**2).sum())
 
 
 def why_undefined(draws: Draws) -> str | None:

@@ -28,6 +28,9 @@ HARMLESS_SHARE = 0.01
 NESTED_SHARE = 0.4
 #: Repeats are written out in full up to this many numbers. Longer chains are thinned evenly.
 MAX_NUMBERS = 2**24
+#: A chain's weights change about as fast as its slowest column. Those of sorted rows change by
+#: less than this share of that.
+_SMOOTH_SHARE = 0.1
 
 
 def unweighted(draws: Draws, name: str) -> Draws:
@@ -91,11 +94,12 @@ def pareto_k(log_weights: Array) -> float:
     n = log_weights.size
     largest = np.sort(log_weights, axis=None)[-1 - int(min(n / 5, 3 * np.sqrt(n))) :]
     excess = np.exp(largest[1:] - largest[-1]) - np.exp(largest[0] - largest[-1])
-    if (count := len(excess := excess[excess > 1e-100])) < 5:
+    excess = excess[excess > 1e-100]
+    if (count := len(excess)) < 5:
         return -np.inf if largest[0] > largest[-1] - 1 else np.inf  # all equal, or a few huge
     # For a given θ = k / scale, the likeliest k is a mean. Average θ over a grid, by likelihood.
-    grid = np.arange(size := 30 + int(np.sqrt(count))) + 0.5
-    thetas = (np.sqrt(size / grid) - 1) / (3 * excess[count // 4]) - 1 / excess[-1]
+    grid = np.arange(30 + int(np.sqrt(count))) + 0.5
+    thetas = (np.sqrt(len(grid) / grid) - 1) / (3 * excess[count // 4]) - 1 / excess[-1]
     thetas = thetas[thetas != 0]
     shapes = np.log1p(np.outer(thetas, excess)).mean(axis=1)
     likelihoods = count * (np.log(thetas / shapes) - shapes - 1)
@@ -109,10 +113,13 @@ def _is_sorted_output(draws: Draws) -> bool:
     does.
     """
     assert draws.weights is not None
-    if draws.log_density is not None and (np.diff(draws.log_density) >= 0).all():
-        return True
+    if draws.log_density is not None:
+        rises = np.diff(draws.log_density)
+        if (rises >= 0).all() and rises.any():  # a flat density shows no order
+            return True
 
     def roughness(x: Array) -> float:
         return float(np.mean(np.diff(normal_scores(x)) ** 2))
 
-    return roughness(draws.weights) < 0.1 * min(map(roughness, np.moveaxis(draws.values, 2, 0)))
+    slowest = min(map(roughness, np.moveaxis(draws.values, 2, 0)))
+    return roughness(draws.weights) < _SMOOTH_SHARE * slowest

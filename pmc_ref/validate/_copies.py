@@ -3,11 +3,14 @@
 import numpy as np
 
 from pmc_ref._core.checks import Array
-from pmc_ref._stats import convergence, mixing
+from pmc_ref._stats import mixing
 
-#: How much of a large sample is searched for chains that move in step.
-_CHAINS, _DRAWS, _COORDINATES = 256, 4000, 4
+#: Copies move in step in every coordinate, so only the first few are searched.
+_COORDINATES = 4
+#: A sample has started again if so many of its first draws come back in order.
 _OPENING = 200
+#: So many distinct points, not all whole numbers, never recur in order by chance.
+_VARIED = 32
 
 
 def why_copied(chains: Array, alpha: float, independent: bool) -> str | None:
@@ -36,33 +39,11 @@ def _restart(x: Array) -> int:
 
 def is_varied(points: Array) -> bool:
     """Tell whether points ``(n, p)`` are too varied for others to equal them by chance."""
-    return len(np.unique(points, axis=0)) >= 32 and bool((points != points.round()).any())
+    return len(np.unique(points, axis=0)) >= _VARIED and bool((points != points.round()).any())
 
 
 def _in_step(chains: Array, alpha: float, independent: bool) -> tuple[int, int] | None:
-    r"""Find two chains that rise and fall together, as one seed makes them from any starts.
-
-    For independent draws the signs :math:`s_t` of disjoint differences are symmetric, so
-    :math:`\sum s_t s'_t / \sqrt{\sum (s_t s'_t)^2}` exceeds z with probability at most
-    :math:`e^{-z^2/2}` (Hoeffding). For chains, Bartlett's formula allows for autocorrelation.
-    """
-    chains = chains[:_CHAINS, -_DRAWS:, :_COORDINATES]
-    count, n, p = chains.shape
-    if count < 2 or n < 80:
-        return None
-    needed = 2 * np.log(p * count**2 / (2 * alpha))
-    for signs in np.sign(np.diff(chains.transpose(2, 0, 1))[:, :, ::2]):
-        inflation = 1.0
-        if not independent:
-            # A drift or a cycle makes unrelated chains look alike.
-            covariance = convergence.autocovariance(signs)[: n // 8]
-            inflation = max(2 * np.square(covariance / (covariance[0] or 1)).sum() - 1, 1)
-            signs = signs - signs.mean(axis=1, keepdims=True)
-        together = np.triu(signs @ signs.T, 1)
-        both = np.square(signs) @ np.square(signs).T
-        # Walkers of an ensemble are related too, but far less than copies.
-        copied = (together > np.sqrt(needed * inflation * both)) & (together > 0.5 * both)
-        if copied.any():
-            first, second = np.argwhere(copied)[0]
-            return int(first), int(second)
-    return None
+    """Find two of ``(chains, draws, p)`` that move in step in some coordinate."""
+    columns = np.moveaxis(chains, 2, 0)[:_COORDINATES]
+    pairs = (mixing.pair_in_step(x, alpha / len(columns), independent=independent) for x in columns)
+    return next(filter(None, pairs), None)
