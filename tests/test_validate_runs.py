@@ -117,6 +117,10 @@ def test_stopping_early(rng, capsys):
     assert (hurried.verdict, hurried.size) == ("inconclusive", 1)
 
 
+def test_only_so_many_finished_runs_are_used(rng):
+    assert check_runs(rng.normal(size=(20, 100, 1)), NORMAL, rng=rng, runs=1e1).size == 10
+
+
 def test_workers_change_nothing():
     first, second = (
         check_runs(importance, NORMAL, rng=np.random.default_rng(1), runs=9, workers=workers)

@@ -52,7 +52,7 @@ def test_an_init_that_loses_its_start_is_refused(rng):
         )
 
 
-@pytest.mark.parametrize(("batch", "budget"), [(1, 2000), (2, 999), (64, 20_000), (5000, 12_000)])
+@pytest.mark.parametrize(("batch", "budget"), [(1, 2000), (2, 999), (64, 20_000), (5e3, 12_000)])
 def test_a_batch_is_the_only_size(batch, budget, rng):
     sizes = []
 

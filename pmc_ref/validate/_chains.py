@@ -19,7 +19,7 @@ from pmc_ref._core.checks import Array
 from pmc_ref._stats import convergence, mixing
 from pmc_ref.errors import Remedy
 from pmc_ref.validate._cells import cell_families
-from pmc_ref.validate._families import FEW
+from pmc_ref.validate._families import PARTS, needs_screening
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._spectrum import fit_spectrum
 from pmc_ref.validate._statistics import Statistics
@@ -41,6 +41,10 @@ SLOW_CHANCE = 3e-4
 #: one, gives each mode a random weight. Only a region whose weight is off by more than this factor
 #: proves a fault.
 PARTICLE_FACTOR = 3
+#: A cell stands out if it has this many times the evidence of every location and scale.
+_STANDS_OUT = 2
+#: Where the target puts more than this share on one value, right chains may never leave it.
+_ALL_BUT_CONSTANT = 0.99
 CHECK_RUNS = Remedy("judge several independent runs", "check_runs")
 CLAIM_INDEPENDENCE = Remedy("if the draws are independent, say so", "independent=True")
 
@@ -57,6 +61,11 @@ class Traces(NamedTuple):
         """The chains laid end to end, ``(quantities, n)``."""
         return self.quantities.reshape(len(self.quantities), -1)
 
+    @property
+    def effective(self) -> float:
+        """The effective size of the slowest quantity."""
+        return float(self.quantities[0].size / max(self.times.max(), 1))
+
 
 def assess_chains(layout: Layout, quantities: Array, pilot: Array) -> Traces:
     """Apply the package's rule for mixing to each coordinate that the target lets vary."""
@@ -67,7 +76,7 @@ def assess_chains(layout: Layout, quantities: Array, pilot: Array) -> Traces:
     for j, (x, exact) in enumerate(zip(quantities, pilot, strict=True)):
         problem, time = mixing.assess(x)
         times[j] = time if np.isfinite(time) else 1
-        if problem and j < layout.dim and np.mean(exact == np.median(exact)) <= 0.99:
+        if problem and j < layout.dim and np.mean(exact == np.median(exact)) <= _ALL_BUT_CONSTANT:
             problems.append((convergence.rhat(x), f"{layout.names[j]} {problem}"))
     problem = f"the chains have not mixed: {max(problems)[1]}" if problems else None
     return Traces(quantities, times, problem)
@@ -89,8 +98,7 @@ def compare_chains(
     """
     layout, length = truth.points.layout, tested.flat.shape[1]
     screened = None
-    if layout.dim > FEW and length >= 1000 and tested.quantities.shape[2] >= 16:
-        # The first eighth shows where to look, and takes no part in the test.
+    if needs_screening(layout, length) and tested.quantities.shape[2] >= 2 * PARTS:
         early, tested = _split_early(tested, affordable(layout))
         known, trusted = (pilot, None) if trusted is None else _split_early(trusted, PILOT)
         screened = (known, early)
@@ -114,7 +122,8 @@ def compare_chains(
         remedies = [CHECK_RUNS, CLAIM_INDEPENDENCE]
     else:
         # A slow component moves locations or scales. It does not make one cell stand out from them.
-        stands_out = statistics.is_share & (strength > 2 * strength[statistics.core].max(initial=0))
+        strongest_core = strength[statistics.core].max(initial=0)
+        stands_out = statistics.is_share & (strength > _STANDS_OUT * strongest_core)
         proven = strength * (stands_out | (comparison.chance_if_slow() < SLOW_CHANCE))
         why = "a slow component, which so few chains can hide, could do that to a right sampler"
         remedies = [Remedy("run more chains"), CHECK_RUNS, CLAIM_INDEPENDENCE]
@@ -128,8 +137,7 @@ def chain_average(statistics: Statistics, chains: Traces) -> Average:
     mean, spread, sums = _block_sums(statistics, chains.quantities)
     _, groups, periods = sums.shape
     size = chains.flat.shape[1]
-    effective = size / max(chains.times.max(), 1)
-    wanted = int(np.clip(effective / _EFFECTIVE_PER_CONTRAST, 1, _MOST_CONTRASTS))
+    wanted = int(np.clip(chains.effective / _EFFECTIVE_PER_CONTRAST, 1, _MOST_CONTRASTS))
     # The scale gives each coefficient the variance of the mean.
     cosines = fft.dctn(sums, axes=(1, 2), norm="ortho") * np.sqrt(groups * periods) / size
     band = cosines[statistics.core & (spread > 1e-10), :, 1 : max(2 * wanted // groups, 8)]
@@ -182,7 +190,7 @@ def _block_sums(statistics: Statistics, chains: Array) -> tuple[Array, Array, Ar
 
 
 def _split_early(chains: Traces, most: int) -> tuple[Array, Traces]:
-    """Return at most `most` draws from the first eighth of the chains, and the rest of them."""
-    early, rest = np.split(chains.quantities, [chains.quantities.shape[2] // 8], axis=2)
+    """Return at most `most` draws from the first part of the chains, and the rest of them."""
+    early, rest = np.split(chains.quantities, [chains.quantities.shape[2] // PARTS], axis=2)
     early = early.reshape(len(early), -1)
     return early[:, :: early.shape[1] // most + 1], chains._replace(quantities=rest.copy())

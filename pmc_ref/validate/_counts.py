@@ -147,7 +147,7 @@ def _most_surprising(tally: Tally, low: Array, high: Array, alpha: float) -> Evi
 
 
 def _strength(p_value: float, alpha: float) -> float:
-    return float(np.log(np.clip(p_value, 1e-300, 1)) / np.log(alpha)) + 0.0
+    return float(np.log(np.clip(p_value, 1e-300, 1)) / np.log(alpha)) + 0.0  # and never -0.0
 
 
 def _between(ordered: Array, low: Array, high: Array) -> Array:

@@ -10,17 +10,16 @@ from pmc_ref.errors import Remedy
 from pmc_ref.targets import TargetLike
 from pmc_ref.validate._chains import CHECK_RUNS, CLAIM_INDEPENDENCE, assess_chains, compare_chains
 from pmc_ref.validate._copies import why_copied
-from pmc_ref.validate._improbable import why_improbable
+from pmc_ref.validate._improbable import IMPROBABLE_SHARE, why_improbable
 from pmc_ref.validate._independent import compare_independent
 from pmc_ref.validate._outliers import OUTLIER_SHARE, Outliers, chain_outliers, why_chains_far_off
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._subject import Impossible, UserStatistics, own_stream
-from pmc_ref.validate._truth import Truth, find_truth, require_finite, weighty
+from pmc_ref.validate._truth import Truth, find_truth, require_finite, simplify_weights
 
-#: The share of alpha that goes to each of the searches for copies and for improbable draws. The
-#: search for outliers takes its own, and the comparison with the target has the rest.
-_SEARCH_SHARE = 0.001
-_MAIN_SHARE = 1 - OUTLIER_SHARE - 2 * _SEARCH_SHARE
+#: The share of alpha for the search for copies. The comparison with the target has what is left.
+_COPIES_SHARE = 0.001
+_MAIN_SHARE = 1 - OUTLIER_SHARE - IMPROBABLE_SHARE - _COPIES_SHARE
 _FEWEST_DRAWS = 20
 _CAUSES = {
     True: "a wrong parameter or transform, an envelope that is too low, a truncated tail, or draws "
@@ -96,7 +95,7 @@ def check_draws(
     rng = own_stream(rng)
     # Rows that are meant to be independent are never taken for interleaved chains.
     is_one = independent and isinstance(draws, np.ndarray) and draws.ndim < 3
-    tested = weighty(as_draws(draws, chains=1 if is_one else None, finite=False))
+    tested = simplify_weights(as_draws(draws, chains=1 if is_one else None, finite=False))
     truth = find_truth(
         target,
         tested,
@@ -107,14 +106,14 @@ def check_draws(
     )
     tested = truth.matched(tested)
     size = len(tested.points)
-    exact = bool(independent and truth.independent and _is_even(tested))
+    exact = bool(independent and truth.independent and tested.weights is None)
     more = (Remedy("enlarge the reference, if it is the smaller"),) if truth.available else ()
     judge = Judge(alpha, tolerance, "draws", _CAUSES[bool(independent)], exact, more, allowed)
 
     try:
         require_finite(tested.points, truth.points.layout.names)
         quantities = truth.points.measure(tested.points)
-        if copies := why_copied(tested.values, _SEARCH_SHARE * alpha, independent):
+        if copies := why_copied(tested.values, _COPIES_SHARE * alpha, independent):
             return judge.report("fail", f"{copies}; give each its own random numbers.", size)
         if min(size, truth.available or size) < _FEWEST_DRAWS:
             few = f"only {size}" if size < _FEWEST_DRAWS else f"the reference has {truth.available}"
@@ -129,10 +128,6 @@ def check_draws(
     return truth.unless_too_coarse(report)
 
 
-def _is_even(draws: Draws) -> bool:
-    return draws.weights is None or np.ptp(draws.weights) == 0
-
-
 def _judge_independent(truth: Truth, quantities: Array, judge: Judge) -> Report:
     """Compare independent draws with independent right ones, and look for outliers."""
     layout = truth.points.layout
@@ -145,8 +140,7 @@ def _judge_independent(truth: Truth, quantities: Array, judge: Judge) -> Report:
         outliers.keep_to(layout.dim)
     if problem := outliers.why_wrong(truth.source(), judge.allowed):
         raise Impossible(problem)
-    x, alpha = quantities[: layout.dim].T, _SEARCH_SHARE * judge.alpha
-    if problem := why_improbable(truth.points, x, alpha):
+    if problem := why_improbable(truth.points, quantities[: layout.dim].T, judge.alpha):
         raise Impossible(problem)
     return report
 
@@ -160,10 +154,9 @@ def _judge_chains(
     # Weights become copies. Side by side, copies are counted once by the autocorrelation.
     plain = unweighted(draws, "draws")
     gathered = None if independent else truth.gather_copies(plain)
-    weights = None if _is_even(draws) else draws.weights
-    has_ratios = weights is not None and not are_repeats(weights)
+    has_ratios = draws.weights is not None and not are_repeats(draws.weights)
     are_particles = not independent and (has_ratios or gathered is not None)
-    if gathered or weights is not None:
+    if gathered or draws.weights is not None:
         quantities = points.measure((gathered or plain).points)
     quantities = quantities.reshape(len(quantities), 1 if independent else len(plain.values), -1)
 
@@ -174,10 +167,10 @@ def _judge_chains(
         return judge.report("inconclusive", finding, size, remedies=[RUN_LONGER])
     tested = assess_chains(layout, quantities, pilot)
     if tested.problem:
-        available = trusted and int(trusted.flat.shape[1] / max(trusted.times.max(), 1)) + 1
+        available = int(trusted.effective) + 1 if trusted else None
         problem = why_chains_far_off(layout, quantities, truth.source(), judge, available)
         if not problem:
-            problem = why_improbable(points, plain.points, _SEARCH_SHARE * alpha, share=0.5)
+            problem = why_improbable(points, plain.points, alpha, share=0.5)
         if problem:
             raise Impossible(problem)
         remedies = [Remedy("run them for longer"), CHECK_RUNS]

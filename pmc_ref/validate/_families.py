@@ -18,6 +18,8 @@ from pmc_ref.validate._subject import Layout
 
 #: Up to this dimension every pair of coordinates is tested. Beyond it, screening picks the pairs.
 FEW = 6
+#: Screening takes the first of so many parts of a sample, which then has no share in the test.
+PARTS = 8
 
 Part: TypeAlias = Callable[[Scores], Any]
 #: The scores of two samples that take no part in the test: exact ones, and the sampler's.
@@ -37,6 +39,11 @@ class Family(NamedTuple):
     #: Whether it can turn a small bias in the parameters into a large one of its own.
     magnifies: bool = False
     is_share: bool = False  # whether it is a share of the draws, and not in normal scores
+
+
+def needs_screening(layout: Layout, size: int) -> bool:
+    """Tell whether a sample has too many coordinates for every pair, and draws to spare."""
+    return layout.dim > FEW and size >= 1000
 
 
 def families(layout: Layout, pilot: Scores, screened: Screened) -> list[Family]:

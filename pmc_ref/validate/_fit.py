@@ -11,12 +11,11 @@ from pmc_ref._core.checks import Array, Function, as_count, check_function
 from pmc_ref._core.progress import progress_bar
 from pmc_ref._core.workers import Mapper, call_with, open_workers
 from pmc_ref._draws import DrawsLike
-from pmc_ref.errors import Remedy
 from pmc_ref.validate._betting import Bets
 from pmc_ref.validate._budget import Budget
 from pmc_ref.validate._fitted_draws import Thinner, read_fit
-from pmc_ref.validate._model import DataSets, Model, Parameters, Prior
-from pmc_ref.validate._ranks import Case, FitOutcome, Ranks
+from pmc_ref.validate._model import WATCH_LIKELIHOOD, DataSets, Model, Parameters, Prior
+from pmc_ref.validate._ranks import Case, FitOutcome, Ranks, spaced_draws
 from pmc_ref.validate._report import Evidence, Judge, Report
 from pmc_ref.validate._stages import is_quiet, noting_time
 from pmc_ref.validate._subject import Impossible, UserStatistics, own_stream
@@ -31,6 +30,8 @@ _USUAL_FITS, _MOST_FITS = 500, 2000
 _SIMULATIONS, _STAGE = 63, 64
 #: A fit that keeps this share of the prior's variance in every parameter may be the prior itself.
 _AS_WIDE_AS_PRIOR = 0.95
+#: The effect of an allowed bias is measured on so many fits of each stage.
+_FITS_FOR_ALLOWANCE = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -126,11 +127,11 @@ def check_fit(
     fail: ... The fit is too narrow ... mu...
     """
     rng = own_stream(rng)
-    more = () if statistics else (Remedy("watch the log likelihood", "statistics="),)
+    more = () if statistics else (WATCH_LIKELIHOOD,)
     judge = Judge(alpha, tolerance, "fits", _CAUSES, remedies=more, allowed=allowed)
     check_function(fit, "fit")
     size = _MOST_FITS if fits is None else as_count(fits, "fits")
-    may_stop = 0 if tolerance else _USUAL_FITS if fits is None else size
+    usual = _USUAL_FITS if fits is None else size
     model = Model(prior, simulate, statistics, rng)
     untied = [j for j, x in enumerate(model.pilot[0].T) if len(np.unique(x)) > 0.99 * len(x)]
     continuous = untied[0] if untied else None
@@ -154,11 +155,8 @@ def check_fit(
             budget.spend(n)
             if trial.bets.won:
                 break
-            if (
-                budget.spent >= may_stop
-                and is_quiet(trial.bets)
-                and trial.resolution()[0] <= judge.limit
-            ):
+            may_stop = tolerance or budget.spent >= usual
+            if may_stop and is_quiet(trial.bets) and trial.resolution()[0] <= judge.limit:
                 break
     return trial.with_ranks(noting_time(trial.conclude(), budget))
 
@@ -191,9 +189,9 @@ class Calibration:
         simulated = ranks.given_the_data(new_theta, new_data, ranks.predict(new_data))
         predicted, bias = ranks.predict(data), self.judge.allowed
         for i, others in enumerate(np.split(simulated, n, axis=1)):
-            case = Case(data[i : i + 1], predicted[i], fits[i].reshape(-1, ranks.p), others)
+            case = Case(data[i : i + 1], predicted[i], spaced_draws(fits[i]), others)
             self.outcomes.append(ranks.judge_fit(case, theta[i], self.thin(fits[i], self.rng)))
-            if bias and i < 4:
+            if bias and i < _FITS_FOR_ALLOWANCE:
                 self.effects.append(np.maximum(ranks.effect_of_bias(case, bias), bias * self.sd))
         if bias:
             unjudged = [s.magnifies for s in self.statistics]
@@ -229,9 +227,7 @@ class Calibration:
         words = f" The fit {statistic.meanings[int(self.bets.mean[k] > 0)]}."
         if len(statistic.columns) != 1 or min(o.independent_draws for o in self.outcomes) < 19:
             return words
-        ranks = np.array(
-            [outcome.shares[:, statistic.columns[0]].mean() for outcome in self.outcomes]
-        )
+        ranks = self._intervals()[:, :, statistic.columns[0]].mean(axis=1)
         return (
             f"{words} The true value lay in its central 50% interval "
             f"{np.mean(np.abs(ranks - 0.5) < 0.25):.0%} of the time, and above its median "
@@ -266,10 +262,10 @@ class Calibration:
 
     def with_ranks(self, report: Report) -> FitReport:
         """Add each fit's ranks to a report."""
-        shares = np.reshape(
-            [outcome.shares for outcome in self.outcomes], (-1, 2, len(self.ranks.names))
-        )
-        ranks = self.rng.uniform(shares[:, 0], shares[:, 1]).T.tolist()
-        return FitReport(
-            **vars(report), ranks=dict(zip(self.ranks.names, map(tuple, ranks), strict=True))
-        )
+        low, high = self._intervals().swapaxes(0, 1)
+        ranks = map(tuple, self.rng.uniform(low, high).T.tolist())
+        return FitReport(**vars(report), ranks=dict(zip(self.ranks.names, ranks, strict=True)))
+
+    def _intervals(self) -> Array:
+        """Return the shares between which each truth's rank lies, ``(fits, 2, quantities)``."""
+        return np.reshape([o.shares for o in self.outcomes], (-1, 2, len(self.ranks.names)))

@@ -39,9 +39,8 @@ def read_fit(
             f"{parameters.dim}; return (draws, p) or (chains, draws, p) for the one data set"
         )
     if (broken := ~np.isfinite(draws.points).all(axis=0)).any():
-        raise Impossible(
-            f"a fit gave {parameters.names[broken.argmax()]} a draw that is not finite"
-        )
+        name = parameters.names[broken.argmax()]
+        raise Impossible(f"a fit gave {name} a draw that is not finite")
     try:
         draws = unweighted(draws, _NAME)
     except PMCError:  # weights on a few draws are for the check to judge, like any other fault
@@ -109,15 +108,17 @@ class Thinner:
 
 def _neighbours_agree(chains: Array) -> Array:
     """Return z scores for how often successive draws lie in the same half: upper, or outer."""
-    distance = chains - np.median(chains, axis=(0, 1))
-    outer = np.abs(distance) > np.median(np.abs(distance), axis=(0, 1))
-    halves = np.concatenate([distance > 0, distance < 0, outer], axis=2)
-    centred = halves - halves.mean(axis=(0, 1))
-    products = (centred[:, 1:] * centred[:, :-1]).reshape(-1, centred.shape[2])
+    x = np.moveaxis(chains, 2, 0).copy()  # NumPy is far faster along the last axes
+    distance = x - np.median(x, axis=(1, 2), keepdims=True)
+    outer = np.abs(distance) > np.median(np.abs(distance), axis=(1, 2), keepdims=True)
+    halves = np.concatenate([distance > 0, distance < 0, outer])
+    shares = halves.mean(axis=(1, 2))
+    centred, variance = halves - shares[:, np.newaxis, np.newaxis], shares * (1 - shares)
+    products = (centred[..., 1:] * centred[..., :-1]).reshape(len(centred), -1)
     # In a sample this size, independent draws have a correlation of -1 / (size - 1).
-    variance, size = centred.var(axis=(0, 1)), centred[..., 0].size
-    excess = products.sum(axis=0) + len(products) * variance / max(size - 1, 1)
-    return np.asarray(excess / np.sqrt(len(products) * variance**2 + 1e-12))
+    count, size = products.shape[1], x[0].size
+    excess = products.sum(axis=1) + count * variance / max(size - 1, 1)
+    return np.asarray(excess / np.sqrt(count * variance**2 + 1e-12))
 
 
 def _effective_size(chains: Array) -> float:

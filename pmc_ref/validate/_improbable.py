@@ -13,6 +13,8 @@ from scipy import special
 from pmc_ref._core.checks import Array, show
 from pmc_ref.validate._points import Points
 
+#: The share of alpha that goes to this test.
+IMPROBABLE_SHARE = 0.001
 #: The points of the importance sampler that estimates Z.
 _PROPOSALS = 1024
 
@@ -33,7 +35,7 @@ def why_improbable(points: Points, x: Array, alpha: float, *, share: float = 0) 
     # The average ratio is at least the k-th largest, times k / n.
     ratios, k = log_ratio(x), int(share * len(x)) + 1
     row = np.argsort(ratios)[-k]
-    needed = -np.log(alpha) - ratios[row] - np.log(k / len(x))  # the log Z that would fail
+    needed = -np.log(IMPROBABLE_SHARE * alpha * k / len(x)) - ratios[row]  # the log Z that fails
     # A density's formula may go on beyond its support, and so inflate Z. Exact draws cap it.
     if -log_ratio(points.examples).max() < needed:
         return None

@@ -8,7 +8,7 @@ from pmc_ref._core.checks import Array
 from pmc_ref.errors import Remedy
 from pmc_ref.validate._betting import Bets
 from pmc_ref.validate._counts import count_cells
-from pmc_ref.validate._families import FEW
+from pmc_ref.validate._families import PARTS, needs_screening
 from pmc_ref.validate._report import Evidence, Judge, Report
 from pmc_ref.validate._statistics import Statistics
 from pmc_ref.validate._subject import PILOT, dealer
@@ -30,8 +30,8 @@ def compare_independent(truth: Truth, quantities: Array, judge: Judge, alpha: fl
     else:
         pilot, available = exact(PILOT), size * references_each(layout, size)
     screened = None
-    if layout.dim > FEW and size >= 1000:
-        screened, left = (pilot, deal(size // 8)), size - size // 8
+    if needs_screening(layout, size):
+        screened, left = (pilot, deal(size // PARTS)), size - size // PARTS
     statistics = Statistics(layout, pilot, screened, judge.allowed)
 
     serial = _serial_evidence(statistics, quantities, _SERIAL * alpha)
@@ -65,18 +65,15 @@ def compare_independent(truth: Truth, quantities: Array, judge: Judge, alpha: fl
 
 def _serial_evidence(statistics: Statistics, quantities: Array, alpha: float) -> list[Evidence]:
     """Bet that a draw is as far from the next as from a distant one, as independence implies."""
-    p = statistics.layout.dim
-    u = statistics.scores(quantities[:, :30_000]).location[:p] / 4
-    n = u.shape[1] // 3
-    first, second, distant = u[:, : 2 * n : 2], u[:, 1 : 2 * n : 2], u[:, -n:]
+    p, names = statistics.layout.dim, statistics.layout.names
+    z = statistics.scores(quantities[:, :30_000]).location[:p]
+    n, width = z.shape[1] // 3, 4  # the scores lie in [-2, 2]
+    first, second, distant = z[:, : 2 * n : 2], z[:, 1 : 2 * n : 2], z[:, -n:]
     near, far = np.abs(first - second), np.abs(first - distant)
-    bets = Bets(np.full(p, 1 / p), alpha, np.full(p, 0.06))
-    bets.add(near - far, n)
-    table = np.column_stack(
-        [4 * far.mean(axis=1), 4 * near.mean(axis=1), 4 * bets.error, bets.strength]
-    )
-    names = statistics.layout.names
+    bets = Bets(np.full(p, 1 / p), alpha, guess=np.full(p, 0.06))
+    bets.add((near - far) / width, n)
+    rows = np.column_stack([far.mean(axis=1), near.mean(axis=1), width * bets.error, bets.strength])
     return [
-        replace(Evidence(f"distance between successive draws of {names[j]}", *row), columns=(j,))
-        for j, row in enumerate(table.tolist())
+        Evidence(f"distance between successive draws of {names[j]}", apart, seen, error, won, (j,))
+        for j, (apart, seen, error, won) in enumerate(rows.tolist())
     ]

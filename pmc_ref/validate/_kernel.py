@@ -13,12 +13,7 @@ from pmc_ref.validate._points import Points
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._stages import Schedule, run_chains
 from pmc_ref.validate._step import Kernel
-from pmc_ref.validate._subject import (
-    Impossible,
-    UserStatistics,
-    dealer,
-    own_stream,
-)
+from pmc_ref.validate._subject import Impossible, UserStatistics, dealer, own_stream
 from pmc_ref.validate._transition import CAUSES, Subject, judge_kernel
 
 
@@ -126,16 +121,7 @@ def check_kernel(
         measure=lambda starts, ends, _: (points.measure(starts), points.measure(ends)),
     )
     kernel = Kernel(step, init, position, Parameters(points.layout.dim), vectorized, batch)
-    return judge_kernel(
-        kernel,
-        subject,
-        judge,
-        steps=budget,
-        seconds=seconds,
-        workers=workers,
-        progress=progress,
-        rng=rng,
-    )
+    return judge_kernel(kernel, subject, judge, budget, seconds, workers, progress, rng)
 
 
 def check_steps(
@@ -179,10 +165,8 @@ def check_steps(
     rng = own_stream(rng)
     judge = Judge(alpha, tolerance, "chains", CAUSES, allowed=allowed)
     target = as_target(target)
-    first, last = (
-        as_draws(starts, name="starts", chains=1),
-        as_draws(states, name="states", chains=1),
-    )
+    first = as_draws(starts, name="starts", chains=1)
+    last = as_draws(states, name="states", chains=1)
     if first.weights is not None or last.weights is not None:
         raise PMCError("starts and states are paired row by row, so they cannot have weights")
     if first.names and last.names and set(first.names) == set(last.names):

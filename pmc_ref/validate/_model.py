@@ -11,18 +11,13 @@ from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array, Function, as_array, brief, check_function
 from pmc_ref._draws.variables import element_names
-from pmc_ref.errors import PMCError
+from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.targets import Target, TargetLike, as_target
-from pmc_ref.validate._subject import (
-    PILOT,
-    UserStatistics,
-    as_points,
-    named_functions,
-    user_values,
-)
+from pmc_ref.validate._subject import PILOT, UserStatistics, as_points, named_functions, user_values
 
 #: A function ``(n, rng)``, a distribution, or a mapping from names to independent distributions.
 Prior: TypeAlias = Function | TargetLike | Mapping[str, TargetLike]
+WATCH_LIKELIHOOD = Remedy("watch the log likelihood", "statistics=")
 
 
 @dataclass(frozen=True)

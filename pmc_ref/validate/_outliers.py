@@ -19,6 +19,8 @@ from pmc_ref.validate._subject import PILOT, Exact, Layout, affordable
 OUTLIER_SHARE = 0.01
 #: The exact draws for each state, and the stretches that chains are cut into.
 _RATIO, _STRETCHES = 10, 32
+#: A value that was rounded to the edge of the support lies within this share of the range.
+_ROUNDING = 0.05
 
 
 class Outliers:
@@ -58,9 +60,8 @@ class Outliers:
         for done in range(0, self.draws, PILOT):
             draws = exact(min(PILOT, self.draws - done))
             low, high = np.minimum(low, draws.min(axis=1)), np.maximum(high, draws.max(axis=1))
-            # A value that was rounded to the edge of the support is no outlier, and nor is one
-            # that the allowed bias has moved: the range is wider than a standard deviation.
-            margin = (0.05 + 2 * allowed) * (high - low) + 1e-8 * (1 + np.abs(high))
+            # The range is wider than a standard deviation, so this covers the allowed bias.
+            margin = (_ROUNDING + 2 * allowed) * (high - low) + 1e-8 * (1 + np.abs(high))
             beyond = self.largest[:, 0] > np.r_[high + margin, margin - low]
             if allowed and self.density is not None:  # it adds up the biases of all coordinates
                 beyond[self.density :: len(self.names)] = False

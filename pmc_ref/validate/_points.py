@@ -79,17 +79,13 @@ class Points:
             tiny=max(form.tiny for form in self.precision),
         )
 
-    def log_density(self, x: Array) -> Array:
-        """Return the log density, or raise `Impossible` if a point is outside the support."""
-        values = self.density(x)
-        if self.has_support and (outside := self._outside(x, values)).any():
-            raise Impossible(f"the point {show(x[np.argmax(outside)])} is outside the support")
-        return values
-
     def measure(self, x: Array) -> Array:
-        """Return the quantities as ``(quantities, n)``."""
+        """Return the quantities ``(quantities, n)``, or raise `Impossible` outside the support."""
         x = rounded(x, self.precision)
-        return self._quantities(x, self.log_density(x) if self.has_support else None, x)
+        density = self.density(x) if self.has_support else None
+        if density is not None and (outside := self._outside(x, density)).any():
+            raise Impossible(f"the point {show(x[np.argmax(outside)])} is outside the support")
+        return self._quantities(x, density, x)
 
     def exact(self, size: int) -> tuple[Array, Array]:
         """Return exact draws and their quantities. The user's statistics see them unrounded."""
@@ -135,10 +131,8 @@ class Points:
         if outside.any():
             y = x[outside]
             error, inwards = self._error(y), np.sign(np.median(self.examples, axis=0) - y)
-            moves = [
-                way * share for way in (inwards * error, error, -error) for share in (0.25, 0.5, 1)
-            ]
-            nearby = [self.density(y + move) for move in moves]
+            ways = (inwards * error, error, -error)
+            nearby = [self.density(y + way * share) for way in ways for share in (0.25, 0.5, 1)]
             outside[outside] = np.isneginf(nearby).all(axis=0)
         return outside
 

@@ -4,8 +4,7 @@ import numpy as np
 
 from pmc_ref._core.checks import Array, Function
 from pmc_ref._core.workers import Mapper
-from pmc_ref.errors import Remedy
-from pmc_ref.validate._model import DataSets, Model, Prior
+from pmc_ref.validate._model import WATCH_LIKELIHOOD, DataSets, Model, Prior
 from pmc_ref.validate._predictor import fit_predictor
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._step import Kernel
@@ -90,7 +89,7 @@ def check_posterior(
     """
     rng = own_stream(rng)
     causes = f"a likelihood or prior that differs from the simulator's, data left out, {CAUSES}"
-    more = () if statistics else (Remedy("watch the log likelihood", "statistics="),)
+    more = () if statistics else (WATCH_LIKELIHOOD,)
     judge = Judge(alpha, tolerance, "steps", causes, remedies=more, allowed=allowed)
     model = Model(prior, simulate, statistics, rng)
     kernel = Kernel(step, init, position, model.parameters, vectorized, batch)
@@ -116,13 +115,4 @@ def check_posterior(
     names += [f"the data's prediction of {label}" for label in labels]
     layout = Layout(tuple(names), dim=p, core=p, fixed=p, data_cost=model.data_size // 2)
     subject = Subject(layout, model.draw, exact, measure)
-    return judge_kernel(
-        kernel,
-        subject,
-        judge,
-        steps=budget,
-        seconds=seconds,
-        workers=workers,
-        progress=progress,
-        rng=rng,
-    )
+    return judge_kernel(kernel, subject, judge, budget, seconds, workers, progress, rng)

@@ -68,7 +68,8 @@ def probe(kernel: Kernel, starts: Starts, budget: Budget, rng: np.random.Generat
         stream = np.random.default_rng(seeds[0])
         unused = stream.bit_generator.state
         step(x, data, stream)
-        return Traits(unproven, objection=_REMEMBERS * (stream.bit_generator.state != unused))
+        uses_generator = stream.bit_generator.state != unused
+        return Traits(unproven, objection=_REMEMBERS if uses_generator else "")
     # 2. Does a row depend on others? A nudge to those leaves a rejection loop's course unchanged.
     continuous = (x != x.round()).any(axis=0)
     if kernel.vectorized and (continuous.any() or unproven):

@@ -118,9 +118,8 @@ def check_product(
     bias = np.abs(observed - truth)
     slack = -special.ndtri(level) * truth_error + 1e-6 * unit
     margin = stats.nct.isf(level, replicates - 1, _ALLOWED * root) * sd / root + slack
-    table = np.column_stack(
-        [truth, observed, np.hypot(sd / root, truth_error), (bias / margin) ** 2]
-    )
+    stderr, strength = np.hypot(sd / root, truth_error), (bias / margin) ** 2
+    table = np.column_stack([truth, observed, stderr, strength])
     evidence = [Evidence(name, *row) for name, row in zip(names, table.tolist(), strict=True)]
     if (bias >= margin).any():
         noise = sd[np.argmax(bias / margin)]

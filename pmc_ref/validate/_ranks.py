@@ -14,7 +14,7 @@ The first needs no knowledge of the model. The second sees a fit that ignores it
 most faults sooner wherever a regression can predict the parameters from the data.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import combinations, pairwise, product
 from typing import NamedTuple
 
@@ -68,10 +68,10 @@ class Statistic(NamedTuple):
     share: float  # of the false-alarm rate; it affects power alone
     meanings: tuple[str, str]
     columns: tuple[int, ...] = ()
-    #: Whether it can turn a small bias in the parameters into a large one of its own.
-    magnifies: bool = False
     #: "location" or "scale", if it bounds that error in its one column.
     measures: str = ""
+    #: Whether it can turn a small bias in the parameters into a large one of its own.
+    magnifies: bool = False
 
 
 class Case(NamedTuple):
@@ -79,7 +79,7 @@ class Case(NamedTuple):
 
     data: DataSets  # with one row
     predicted: Array
-    draws: Array  # all of the fit's, (n, p)
+    draws: Array  # the fit's `spaced_draws`, (n, p)
     simulated: Array  # the quantities of new pairs, from `Ranks.given_the_data`
 
 
@@ -111,82 +111,62 @@ class Ranks:
         self._typical = np.median(self._predict(data.arrays), axis=0)
         self._prior = np.sort(theta[:1024], axis=0).T
         self.names = [*model.parameters.names, *model.statistics(theta, data)]
-        of_truth, of_draws = self._of_the_truth(), self._of_the_draws()
-        self.statistics = of_truth + of_draws
+        of_truth = list(self._of_the_truth())
+        self.statistics = [*of_truth, *self._of_the_draws()]
         #: Which statistics are averages over the draws.
         self.is_averaged = np.arange(len(self.statistics)) >= len(of_truth)
         self._groups: dict[tuple[bool, Shape], list[int]] = {}
         for k, statistic in enumerate(self.statistics):
             self._groups.setdefault((k >= len(of_truth), statistic.shape), []).append(k)
 
-    def _of_the_truth(self) -> list[Statistic]:
-        count, found = len(self.names), []
+    def _of_the_truth(self) -> Iterator[Statistic]:
+        count = len(self.names)
         for j, name in enumerate(self.names):
-            columns, title = (j,) * (j < self.p), f"of the true {name} among the draws"
+            columns = (j,) if j < self.p else ()
             sides = (f"puts {name} too high", f"puts {name} too low")
-            skew, tails = (f"has the wrong skew in {name}",), (f"has the wrong tails in {name}",)
+            skew, tails = f"has the wrong skew in {name}", f"has the wrong tails in {name}"
             for kind, shape, share, meanings, measures in (
                 ("rank", LOCATION, 4, sides, "location"),
-                ("spread of the rank", SCALE, 4, _width(name)[::-1], "scale"),
-                ("distance from the middle", OFF_CENTRE, 1, _width(name)[::-1], ""),
-                ("skew of the rank", SKEW, 0.3, skew * 2, ""),
-                ("kurtosis of the rank", TAILS, 0.3, tails * 2, ""),
+                ("spread of the rank", SCALE, 4, _widths(name), "scale"),
+                ("distance from the middle", OFF_CENTRE, 1, _widths(name), ""),
+                ("skew of the rank", SKEW, 0.3, (skew, skew), ""),
+                ("kurtosis of the rank", TAILS, 0.3, (tails, tails), ""),
             ):
-                label = f"{kind} {title}"
-                found.append(
-                    Statistic(label, j, shape, share / count, meanings, columns, False, measures)
-                )
-        for k, pair in enumerate(self.pairs):
-            for side, word in enumerate(("sum", "difference")):
-                label = f"the {word} of {self._both(pair)}"
-                row, share = count + 2 * k + side, 1 / len(self.pairs)
-                for kind, shape in (
-                    ("spread of the rank", SCALE),
-                    ("distance from the middle", OFF_CENTRE),
-                ):
-                    name = f"{kind} of {label} among the draws"
-                    found.append(
-                        Statistic(name, row, shape, share, _width(label)[::-1], pair, True)
-                    )
+                label = f"{kind} of the true {name} among the draws"
+                yield Statistic(label, j, shape, share / count, meanings, columns, measures)
+        spreads = {"spread of the rank": SCALE, "distance from the middle": OFF_CENTRE}
+        for row, (pair, word) in enumerate(product(self.pairs, ("sum", "difference")), count):
+            name, share = f"the {word} of {self._both(pair)}", 1 / len(self.pairs)
+            for kind, shape in spreads.items():
+                label = f"{kind} of {name} among the draws"
+                yield Statistic(label, row, shape, share, _widths(name), pair, magnifies=True)
         if self.p > 1:
-            name = "rank of the truth's Mahalanobis distance among the draws"
-            meanings = _width("the parameters taken together")[::-1]
-            found.append(
-                Statistic(name, count + 2 * len(self.pairs), LOCATION, 1, meanings, (), True)
-            )
-        return found
+            label = "rank of the truth's Mahalanobis distance among the draws"
+            row, meanings = count + 2 * len(self.pairs), _widths("the parameters taken together")
+            yield Statistic(label, row, LOCATION, 1, meanings, magnifies=True)
 
-    def _of_the_draws(self) -> list[Statistic]:
-        p, count, found = self.p, len(self.names), []
+    def _of_the_draws(self) -> Iterator[Statistic]:
+        p, count = self.p, len(self.names)
         for j, name in enumerate(self.names):
-            columns, title = (j,) * (j < p), f"of {name}" + " given the data" * (j < p)
+            columns, title = ((j,), f"{name} given the data") if j < p else ((), name)
             sides = (f"puts {name} too low", f"puts {name} too high")
             widths = (f"is too narrow in {name}", f"is too wide or off centre in {name}")
             for kind, shape, meanings in (("location", SIDE, sides), ("scale", OUTER, widths)):
-                label, share = f"{kind} {title}", 0.5 / count
-                found.append(Statistic(label, j, shape, share, meanings, columns, False, kind))
+                label = f"{kind} of {title}"
+                yield Statistic(label, j, shape, 0.5 / count, meanings, columns, kind)
         for j, name in enumerate(self.names[:p]):
             unlike = (f"makes the wrong use of the data for {name}",) * 2
-            follows = (
-                f"follows the data too little in {name}",
-                f"follows the data too far in {name}",
-            )
-            row, label = count + j, f"the size of {name} given the data"
-            found += [
-                Statistic(f"location of {label}", row, SIDE, 0.1 / p, unlike, (j,), True),
-                Statistic(f"scale of {label}", row, OUTER, 0.1 / p, unlike, (j,), True),
-                Statistic(
-                    f"dependence of {name} on the data", row + p, SIDE, 0.3 / p, follows, (j,)
-                ),
-            ]
-        for k, pair in enumerate(self.pairs):
-            label, row = f"correlation of {self._both(pair)}", count + 2 * p + k
-            meanings = (f"has too low a {label}", f"has too high a {label}")
-            share = 0.5 / len(self.pairs)
-            found.append(
-                Statistic(f"{label} given the data", row, SIDE, share, meanings, pair, True)
-            )
-        return found
+            for kind, shape in (("location", SIDE), ("scale", OUTER)):
+                label = f"{kind} of the size of {name} given the data"
+                yield Statistic(label, count + j, shape, 0.1 / p, unlike, (j,), magnifies=True)
+            label, follows = f"dependence of {name} on the data", "follows the data too"
+            meanings = (f"{follows} little in {name}", f"{follows} far in {name}")
+            yield Statistic(label, count + p + j, SIDE, 0.3 / p, meanings, (j,))
+        for row, pair in enumerate(self.pairs, count + 2 * p):
+            name, share = f"correlation of {self._both(pair)}", 0.5 / len(self.pairs)
+            label = f"{name} given the data"
+            meanings = (f"has too low a {name}", f"has too high a {name}")
+            yield Statistic(label, row, SIDE, share, meanings, pair, magnifies=True)
 
     def _both(self, pair: tuple[int, int]) -> str:
         return f"{self.names[pair[0]]} and {self.names[pair[1]]}"
@@ -217,7 +197,7 @@ class Ranks:
         """Return the quantities ``(rows, n)`` of points for one data set, treating all alike."""
         spread = theta.std(axis=0)
         z = ((theta - theta.mean(axis=0)) / np.where(spread > 0, spread, 1)).T
-        rows = [*theta.T, *self._extras(theta, data)]
+        rows = [*theta.T, *self._extras(theta, _repeated(data, len(theta)))]
         rows += [z[i] + sign * z[j] for i, j in self.pairs for sign in (1, -1)]
         if self.p > 1:  # the ridge allows for fewer draws than parameters
             whitened = np.linalg.solve(z @ z.T / len(theta) + 1e-3 * np.eye(self.p), z)
@@ -226,20 +206,18 @@ class Ranks:
 
     def judge_fit(self, case: Case, truth: Array, thinned: Array) -> FitOutcome:
         """Return the payoffs of one fit, given its true parameter and its independent draws."""
-        points, draws, count = np.vstack([truth, thinned]), _some(case.draws), len(self.names)
-        values = self._among_themselves(points, _repeated(case.data, len(points)))
+        count = len(self.names)
+        values = self._among_themselves(np.vstack([truth, thinned]), case.data)
         own = _shares(values[:, :1], values[:, 1:])
         ranked = _shares(self._residuals(case), case.simulated)
         within = special.ndtri(ranked[:, :count].mean(axis=0)).var(axis=1)
-        width = 12 * _shares(draws.T, self._prior).mean(axis=0).var(axis=1)
-        return FitOutcome(
-            self._payoffs(own, ranked), own[:, :count, 0], within, width, len(thinned)
-        )
+        width = 12 * _shares(case.draws.T, self._prior).mean(axis=0).var(axis=1)
+        payoffs = self._payoffs(own, ranked)
+        return FitOutcome(payoffs, own[:, :count, 0], within, width, len(thinned))
 
     def effect_of_bias(self, case: Case, bias: float) -> Array:
         """Return how far a shift and a stretch by `bias` of a fit's spread can move each payoff."""
-        draws, residuals = _some(case.draws), self._residuals(case)
-        own = self._among_themselves(draws, _repeated(case.data, len(draws)))
+        own, residuals = self._among_themselves(case.draws, case.data), self._residuals(case)
 
         def means(shift: float, stretch: float) -> Array:
             return self._payoffs(
@@ -253,9 +231,8 @@ class Ranks:
         return np.asarray(np.abs([means(*corner) for corner in corners] - means(0, 1)).max(axis=0))
 
     def _residuals(self, case: Case) -> Array:
-        draws = _some(case.draws)
-        data = _repeated(case.data, len(draws))
-        return self.given_the_data(draws, data, case.predicted[np.newaxis])
+        data = _repeated(case.data, len(case.draws))
+        return self.given_the_data(case.draws, data, case.predicted[np.newaxis])
 
     def _payoffs(self, of_truth: Array, of_draws: Array) -> Array:
         """Return each statistic's mean, from the two kinds of rank, each ``(2, rows, n)``."""
@@ -267,8 +244,11 @@ class Ranks:
 
 
 def _shares(values: Array, others: Array) -> Array:
-    """Return the interval ``(2, rows, n)`` that each value takes up among its row's `others`."""
-    ordered = np.sort(others, axis=1)
+    """Return the interval ``(2, rows, n)`` that each value takes up among its row's `others`.
+
+    Each row's intervals come in rising order, in which searches run twice as fast.
+    """
+    values, ordered = np.sort(values, axis=1), np.sort(others, axis=1)
     places = [
         [row.searchsorted(x - noise, "left"), row.searchsorted(x + noise, "right") + 1]
         for row, x, noise in zip(ordered, values, 1e-14 * np.abs(values), strict=True)
@@ -281,7 +261,9 @@ def _moved(values: Array, shift: float, stretch: float) -> Array:
     return np.asarray(centre + stretch * (values - centre) + shift * values.std(axis=1)[:, None])
 
 
-def _some(draws: Array) -> Array:
+def spaced_draws(chains: Array) -> Array:
+    """Return at most `_MOST_DRAWS` evenly spaced draws ``(n, p)`` of ``(chains, draws, p)``."""
+    draws = chains.reshape(-1, chains.shape[2])
     places = np.linspace(0, len(draws) - 1, min(len(draws), _MOST_DRAWS))
     return np.asarray(draws[places.round().astype(int)])
 
@@ -290,5 +272,5 @@ def _repeated(data: DataSets, n: int) -> DataSets:
     return data[np.zeros(n, dtype=int)]
 
 
-def _width(name: str) -> tuple[str, str]:
-    return f"is too narrow or off centre in {name}", f"is too wide in {name}"
+def _widths(name: str) -> tuple[str, str]:
+    return f"is too wide in {name}", f"is too narrow or off centre in {name}"

@@ -14,7 +14,7 @@ from pmc_ref.validate._cells import cell_families
 from pmc_ref.validate._chains import assess_chains, chain_average
 from pmc_ref.validate._copies import is_varied
 from pmc_ref.validate._families import FEW
-from pmc_ref.validate._improbable import why_improbable
+from pmc_ref.validate._improbable import IMPROBABLE_SHARE, why_improbable
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._spectrum import flat_spectrum
 from pmc_ref.validate._statistics import Statistics
@@ -28,8 +28,8 @@ FEWEST_RUNS = 3
 OWN_BIAS = 0.5
 #: So many equally weighted draws are kept of each run, to describe a failure.
 _KEPT = 128
-#: The shares of alpha for the search for improbable draws, and for runs that all miss a region.
-_SEARCH_SHARE, _MISS_SHARE = 0.001, 0.1
+#: The share of alpha for right runs that all miss a region.
+_MISS_SHARE = 0.1
 #: The edges of the bins of normal scores in which to look for regions that the runs have missed.
 _BINS = np.linspace(-3, 3, 25)
 #: A bin that has had less than this share of its due counts as missed.
@@ -81,15 +81,14 @@ class Replicates:
             return judge.report("inconclusive", finding, self.count, remedies=[remedy])
         states, points = np.hstack(self.kept), self.truth.points
         x = states[: points.layout.dim].T
-        if problem := why_improbable(points, x, _SEARCH_SHARE * alpha, share=0.5):
+        if problem := why_improbable(points, x, alpha, share=0.5):
             raise Impossible(problem)
 
         means, sds = np.transpose(self.moments, (1, 2, 0))
         spread = np.mean(sds**2, axis=1) + means.var(axis=1)
         contrasts = fft.dct(means, norm="ortho")[:, 1:] / np.sqrt(runs)
-        seen = average(
-            statistics, means.mean(axis=1), spread, flat_spectrum(contrasts), 1 / sum(self.sizes)
-        )
+        spectrum = flat_spectrum(contrasts)
+        seen = average(statistics, means.mean(axis=1), spread, spectrum, 1 / sum(self.sizes))
         if self.right is None and self.truth.reference is not None:
             trusted = assess_chains(points.layout, self.truth.reference, self.pilot)
             if trusted.problem:
@@ -99,9 +98,8 @@ class Replicates:
         elif self.right is None:  # enough exact draws for all the runs that are planned
             in_the_end = seen._replace(share=seen.share * runs / self.planned)
             self.right = exact_average(statistics, points.fresh, in_the_end)
-        comparison = Comparison(
-            statistics, seen, self.right, (1 - _SEARCH_SHARE - _MISS_SHARE) * alpha
-        )
+        level = (1 - IMPROBABLE_SHARE - _MISS_SHARE) * alpha
+        comparison = Comparison(statistics, seen, self.right, level)
 
         # A right sampler may give each run to one region. Its runs all miss a region of mass m
         # with probability (1 - m)^runs, and then their spread says nothing about it.

@@ -176,9 +176,8 @@ class Judge:
     def __post_init__(self) -> None:
         if not (isinstance(self.alpha, Real) and 0 < self.alpha < 1):
             raise PMCError(f"alpha must lie between 0 and 1, such as 1e-6, not {self.alpha!r}")
-        if self.tolerance is not None and not (
-            isinstance(self.tolerance, Real) and 0 < self.tolerance < math.inf
-        ):
+        tolerance = TOLERANCE if self.tolerance is None else self.tolerance
+        if not (isinstance(tolerance, Real) and 0 < tolerance < math.inf):
             raise PMCError(
                 "tolerance must be a positive number of standard deviations, such as 0.05, "
                 f"not {self.tolerance!r}"
@@ -226,7 +225,8 @@ class Judge:
     ) -> Report:
         """Fail on the statistic at the position `lead`, by default the strongest."""
         others = sorted(evidence, key=_weakness)
-        others.remove(worst := others[0] if lead is None else evidence[lead])
+        worst = others[0] if lead is None else evidence[lead]
+        others.remove(worst)
         if not worst.columns and (named := next((item for item in others if item.columns), None)):
             detail += f" Among the parameters, the most suspect is the {named}."
             others.remove(named)
@@ -243,10 +243,10 @@ class Judge:
 
     def accept(self, evidence: list[Evidence], size: int, resolution: float, name: str) -> Report:
         """Pass if `resolution`, which the statistic `name` sets, is fine enough."""
-        wrong = f"no bias over {self.allowed:g} standard deviations" if self.allowed else ""
-        finding = (
-            f"{wrong or 'nothing wrong'} found in {self.counted(size)} at alpha {self.alpha:g}"
-        )
+        wrong = "nothing wrong"
+        if self.allowed:
+            wrong = f"no bias over {self.allowed:g} standard deviations"
+        finding = f"{wrong} found in {self.counted(size)} at alpha {self.alpha:g}"
         unseen = f"an error of up to {resolution:.2g} standard deviations could have gone unseen"
         if resolution <= self.limit:
             return self.report("pass", f"{finding}; {unseen}.", size, evidence, resolution)

@@ -18,7 +18,7 @@ from pmc_ref.validate._budget import Budget
 from pmc_ref.validate._replicates import FEWEST_RUNS, Replicates
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._subject import Impossible, UserStatistics, own_stream
-from pmc_ref.validate._truth import find_truth, weighty
+from pmc_ref.validate._truth import find_truth, simplify_weights
 
 Sampler: TypeAlias = Callable[[np.random.Generator], DrawsLike]
 
@@ -98,14 +98,13 @@ def check_runs(
     ['pass', 'fail']
     """
     rng = own_stream(rng)
-    judge = Judge(
-        alpha, tolerance, "runs", _CAUSES, False, (Remedy("make each run longer"),), allowed
-    )
+    longer = (Remedy("make each run longer"),)
+    judge = Judge(alpha, tolerance, "runs", _CAUSES, exact=False, remedies=longer, allowed=allowed)
     planned = _DEFAULT_RUNS if runs is None else as_count(runs, "runs", minimum=FEWEST_RUNS)
     if callable(run):
         outputs = _make_runs(run, rng.spawn(planned), workers, Budget(planned, seconds))
     else:
-        finished = _finished(run)[:runs]
+        finished = _finished(run)[: None if runs is None else planned]
         planned, outputs = len(finished), (_read(x, k) for k, x in enumerate(finished))
     looks = [k for k in _FIRST_LOOK * 2 ** np.arange(30) if k < 0.75 * planned]
 
@@ -128,9 +127,8 @@ def check_runs(
 
 def _finished(runs: Iterable[DrawsLike]) -> list[DrawsLike]:
     """Return finished runs as a list, or refuse what is plainly one run."""
-    is_one = (
-        isinstance(runs, Mapping | str) or hasattr(runs, "columns") or getattr(runs, "ndim", 2) < 2
-    )
+    is_flat = getattr(runs, "ndim", 2) < 2
+    is_one = is_flat or isinstance(runs, Mapping | str) or hasattr(runs, "columns")
     if is_one or not isinstance(runs, Iterable) or not (listed := list(runs)):
         raise PMCError(
             f"run must be a function of rng or a list of finished runs, not {type(runs).__name__}",
@@ -163,5 +161,7 @@ def _read(output: DrawsLike, index: int) -> Draws:
         )
     chains = None
     if isinstance(output, np.ndarray):  # the order of a run's draws does not matter
-        output, chains = output.reshape(-1, output.shape[2]) if output.ndim == 3 else output, 1
-    return weighty(as_draws(output, name=f"run {index}", chains=chains, finite=False))
+        chains = 1
+        if output.ndim == 3:
+            output = output.reshape(-1, output.shape[2])
+    return simplify_weights(as_draws(output, name=f"run {index}", chains=chains, finite=False))

@@ -23,7 +23,7 @@ _HEIGHTS = 2.0 ** np.arange(15)
 #: slower one is a constant to the chain, and no method can tell it from a bias.
 _WIDTHS = 0.65 * 2.0 ** np.arange(7)
 #: The spectrum is taken to be flat unless that has less posterior probability than this.
-_DOUBT = 1e-4
+_LEAST_IF_FLAT = 1e-4
 
 
 class Spectrum(NamedTuple):
@@ -38,7 +38,7 @@ class Spectrum(NamedTuple):
     @property
     def is_peaked(self) -> NDArray[np.bool_]:
         """Whether each statistic plainly has a slow component."""
-        return np.asarray(self.probabilities[:, 0] < _DOUBT)
+        return np.asarray(self.probabilities[:, 0] < _LEAST_IF_FLAT)
 
 
 def flat_spectrum(contrasts: Array) -> Spectrum:
@@ -57,5 +57,5 @@ def fit_spectrum(contrasts: Array, frequencies: Array) -> Spectrum:
     log_posterior[:, 0] += np.log(len(heights) - 1)  # as likely beforehand as all the others
     probabilities, variances = special.softmax(log_posterior, axis=1), scales * (1 + heights)
     peaked = np.exp(np.sum(probabilities * np.log(variances), axis=1))
-    variance = np.where(probabilities[:, 0] < _DOUBT, peaked, variances[:, 0])
+    variance = np.where(probabilities[:, 0] < _LEAST_IF_FLAT, peaked, variances[:, 0])
     return Spectrum(variance, n, probabilities, variances / variance[:, np.newaxis])

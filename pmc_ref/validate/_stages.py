@@ -15,7 +15,7 @@ from pmc_ref._core.checks import Array
 from pmc_ref.errors import Remedy
 from pmc_ref.validate._betting import Bets
 from pmc_ref.validate._budget import Budget
-from pmc_ref.validate._families import FEW
+from pmc_ref.validate._families import PARTS, needs_screening
 from pmc_ref.validate._outliers import OUTLIER_SHARE, Outliers
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._statistics import Statistics
@@ -27,6 +27,8 @@ Run: TypeAlias = Callable[[int, int], tuple[Array, Array]]
 
 #: No check stops early while a statistic is this many standard errors beyond its allowance.
 _SUSPICIOUS = 4
+#: Fewer chains say too little to stop on, or to show that a step never moves.
+_ENOUGH = 100
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,9 @@ def run_chains(
     """Run stages of new chains, until the bets are won or the budget is spent."""
     pilot, unit = exact(PILOT), schedule.multiple
     # In many dimensions, a first round also screens for where the second should look.
-    screens = layout.dim > FEW and budget.size >= max(1000, 16 * unit)
-    rounds = [(1 / 8, 0.1), (1.0, 0.9)] if screens else [(1.0, 1.0)]
+    screens = needs_screening(layout, budget.size) and budget.size >= 2 * PARTS * unit
+    # Each round ends at a portion of the budget, and has a share of alpha.
+    rounds = [(1 / PARTS, 0.1), (1.0, 0.9)] if screens else [(1.0, 1.0)]
     length, stages = schedule.first, count()
     screened: list[Array] = []
     moved = np.zeros(len(layout.names), dtype=bool)
@@ -67,7 +70,8 @@ def run_chains(
             if room < unit and done:
                 break
             # Varying a longer length keeps a periodic kernel from looking still.
-            steps = max(min(length + (length > 2) * (next(stages) % 2), room // unit), 1)
+            is_odd = next(stages) % 2
+            steps = max(min(length + is_odd if length > 2 else length, room // unit), 1)
             left = max(room / steps, unit)
             m = references_each(layout, min(total / steps + 1, 40 * done + 1))
             n = int(min(min(done / 2, left / 8, statistics.batch / m) + 16, left))
@@ -79,7 +83,7 @@ def run_chains(
                 starts, ends = run(n, steps)
             except Impossible as error:
                 return judge.impossible(error, budget.spent + n * steps)
-            beta = (m * memory + 1) / (m + 1) * (not schedule.ensemble)
+            beta = np.zeros_like(memory) if schedule.ensemble else (m * memory + 1) / (m + 1)
             slope = trial.add_chains(starts, ends, statistics.means(exact(m * n), m), beta, left)
             budget.spend(n * steps)
             if trial.bets.won:
@@ -93,9 +97,8 @@ def run_chains(
 
             # 3. Choose the next length, from how much the chains remembered of their starts.
             memory += (np.clip(slope, 0, 1) - memory) * n / (n + min(done + 8, 200))
-            least = max(
-                min(schedule.shortest, 1 + 40 * budget.spent // max(total, 1)), schedule.first
-            )
+            eased_in = min(schedule.shortest, 1 + 40 * budget.spent // max(total, 1))
+            least = max(eased_in, schedule.first)
             most = max(min(schedule.longest, total // 1000), schedule.shortest)
             stretch = _stretch(memory[statistics.core], judge.allowed)
             wanted = int(np.clip(length * stretch, least, most))
@@ -105,7 +108,7 @@ def run_chains(
         return judge.impossible(problem, budget.spent)
     varies = np.isin(np.arange(layout.core), statistics.quantities[statistics.core])
     still = np.flatnonzero(varies & ~moved[: layout.core])
-    if still.size and trial.bets.count >= 100:
+    if still.size and trial.bets.count >= _ENOUGH:
         finding = (
             f"{layout.names[still[0]]} never moved in {judge.counted(budget.spent)}. Standing "
             "still leaves every target invariant, so test a step that updates everything."
@@ -117,7 +120,8 @@ def run_chains(
 def is_quiet(bets: Bets) -> bool:
     """Tell whether there are enough payoffs to go by, and none looks like a failure to come."""
     excess = np.abs(bets.mean) - bets.allowances.ravel()
-    return bets.count >= 100 and bool((excess <= _SUSPICIOUS * (bets.error + 1 / bets.count)).all())
+    suspicious = excess > _SUSPICIOUS * (bets.error + 1 / bets.count)
+    return bets.count >= _ENOUGH and not suspicious.any()
 
 
 def noting_time(report: Report, budget: Budget) -> Report:

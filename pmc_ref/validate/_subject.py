@@ -76,9 +76,8 @@ def named_functions(statistics: UserStatistics) -> dict[str, Function]:
         named = {}
         for k, function in enumerate(f for f in listed if f is not None):
             name = getattr(function, "__name__", "")
-            named[name if name.isidentifier() and name not in named else f"statistic {k}"] = (
-                function
-            )
+            is_usable = name.isidentifier() and name not in named
+            named[name if is_usable else f"statistic {k}"] = function
     if not all(map(callable, named.values())):
         raise PMCError("statistics must be a function, a list of them, or a mapping from names")
     return named

@@ -48,7 +48,6 @@ def judge_kernel(
     kernel: Kernel,
     subject: Subject,
     judge: Judge,
-    *,
     steps: int | None,
     seconds: float | None,
     workers: int | Mapper,

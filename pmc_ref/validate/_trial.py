@@ -59,8 +59,8 @@ class Trial:
         reached = np.einsum("jn,jn->j", change, change) / (2 * variance)
         baseline = exact + beta.astype(np.float32)[:, np.newaxis] * (before - exact)
         self.add(ends, after, baseline, reached, left)
-        pull = np.einsum("jn,jn->j", change, before) - statistics.expected * change.sum(axis=1)
-        return np.asarray(1 + pull / (n * variance))
+        products = np.einsum("jn,jn->j", change, before) - statistics.expected * change.sum(axis=1)
+        return np.asarray(1 + products / (n * variance))
 
     def evidence(self) -> list[Evidence]:
         """Describe every statistic."""

@@ -21,6 +21,8 @@ from pmc_ref.validate._subject import PILOT, Exact, Impossible, UserStatistics, 
 #: Rounding that moves a typical draw by more than this share of the interquartile range hides too
 #: much for a pass. For a normal law, that is a step of a twentieth of a standard deviation.
 COARSEST_ROUNDING = 0.01
+#: The chance of refusing a right reference for copies.
+_FALSE_COPIES = 1e-9
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,8 @@ class Truth:
 
     def matched(self, draws: Draws) -> Draws:
         """Return the columns of `draws` that stand for the target's coordinates, in order."""
-        return _matched(draws, self.names, self.points.layout.dim, self.reference is None)
+        truth = "target" if self.reference is None else "reference"
+        return _matched(draws, self.names, self.points.layout.dim, truth)
 
     def gather_copies(self, draws: Draws) -> Draws | None:
         """Put the copies of resampled draws side by side, or return None if there are none.
@@ -73,9 +76,8 @@ class Truth:
         points = self.points
         for j, form in enumerate(points.precision):
             if report and _is_coarse(form, points.examples[:, j]):
-                finding = (
-                    f"{points.layout.names[j]} is rounded to {form.name}, which hides its shape."
-                )
+                name = points.layout.names[j]
+                finding = f"{name} is rounded to {form.name}, which hides its shape."
                 remedies = (Remedy("keep more digits"),)
                 return replace(report, verdict="inconclusive", finding=finding, remedies=remedies)
         return report
@@ -94,18 +96,19 @@ def find_truth(
     if not _is_draws(target):
         law = as_target(cast(TargetLike, target))
         names = law.names if set(law.names or ()) <= set(draws.names or ()) else None
-        draws = _matched(draws, names, law.dim, True)
-        points = Points(law, statistics, rng, draws.names, _precision(draws), approximate)
+        draws = _matched(draws, names, law.dim, "target")
+        precision = [format_of(x[np.isfinite(x)]) for x in draws.points.T]
+        points = Points(law, statistics, rng, draws.names, precision, approximate)
         return Truth(points, names=names)
 
     given = as_draws(cast(DrawsLike, target), name="the reference")
     independent = bool(independent_reference and given.weights is None)
     reference = unweighted(given, "the reference")
-    if copies := why_copied(given.values, 1e-9, independent):
+    if copies := why_copied(given.values, _FALSE_COPIES, independent):
         raise PMCError(f"the reference cannot be trusted: {copies}")
     if not independent:
         reference = gather_copies(reference, rng)
-    draws = _matched(draws, reference.names, reference.values.shape[2], False)
+    draws = _matched(draws, reference.names, reference.values.shape[2], "reference")
     precision = list(map(_common_format, draws.points.T, reference.points.T))
     points = Points(reference.points, statistics, rng, draws.names or reference.names, precision)
     quantities = points.measure(reference.points)
@@ -113,13 +116,15 @@ def find_truth(
     return Truth(points, chains, reference.names, independent)
 
 
-def weighty(draws: Draws) -> Draws:
-    """Leave out draws of no weight, which may lie anywhere. The rest become one chain."""
-    if draws.weights is None or draws.weights.min() > 0:
+def simplify_weights(draws: Draws) -> Draws:
+    """Leave out draws of no weight, which may lie anywhere, and then weights that are all equal."""
+    weights = draws.weights
+    if weights is None:
         return draws
-    kept = draws.weights > 0
-    values, weights = draws.values[kept][np.newaxis], draws.weights[kept][np.newaxis]
-    return replace(draws, values=values, weights=weights, log_density=None)
+    if not (kept := weights > 0).all():  # the rest become one chain
+        draws = replace(draws, values=draws.values[kept][np.newaxis], log_density=None)
+        weights = weights[kept][np.newaxis]
+    return replace(draws, weights=weights if np.ptp(weights) else None)
 
 
 def require_finite(x: Array, names: tuple[str, ...]) -> None:
@@ -144,21 +149,15 @@ def _is_draws(target: Any) -> bool:
     )
 
 
-def _matched(draws: Draws, names: tuple[str, ...] | None, dim: int, has_target: bool) -> Draws:
+def _matched(draws: Draws, names: tuple[str, ...] | None, dim: int, truth: str) -> Draws:
     if draws.names and names:
         draws = as_draws(draws, columns=names, finite=False)
-    if (p := draws.values.shape[2]) == dim:
-        return draws
-    if has_target:
+    if (p := draws.values.shape[2]) != dim:
         raise PMCError(
-            f"draws has {p} columns, but the target has {dim}; pass (draws, p) or "
-            "(chains, draws, p), with only the target's coordinates"
+            f"draws has {p} columns, but the {truth} has {dim}; pass (draws, p) or "
+            f"(chains, draws, p), with only the {truth}'s coordinates"
         )
-    raise PMCError(f"draws has {p} columns, but the reference has {dim}; give both the same ones")
-
-
-def _precision(draws: Draws) -> list[Format]:
-    return [format_of(x[np.isfinite(x)]) for x in draws.points.T]
+    return draws
 
 
 def _common_format(ours: Array, theirs: Array) -> Format:

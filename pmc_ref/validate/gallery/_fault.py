@@ -106,7 +106,8 @@ class Fault:
         if self.kind != "kernel":
             raise PMCError(f"{self.name} is of kind {self.kind!r}, so it has no draws to show")
         states = [self.target.sample(as_count(chains, "chains"), rng=rng)]
-        for _ in range(2 * as_count(size, "size")):
+        size = as_count(size, "size")
+        for _ in range(2 * size):
             states.append(sampler(states[-1], rng))
         return np.stack(states[-size:], axis=1)
 
