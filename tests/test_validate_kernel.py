@@ -201,6 +201,16 @@ def test_steps_taken_elsewhere(rng):
         check_steps(starts, starts, stats.expon(), rng=rng)
 
 
+def test_saved_steps_are_judged_as_finished_draws_are(rng):
+    law, (starts, states) = stats.beta(1.5, 1.5), rng.beta(1.5, 1.5, (2, 20_000))
+    assert states.round(2).max() == 1  # where the density is zero
+    assert check_steps(starts, states.round(2), law, rng=rng)
+    assert check_steps(starts, (states**1.2).round(2), law, rng=rng).verdict == "fail"
+    assert "is rounded to" in check_steps(starts, states.round(1), law, rng=rng).reason
+    states[7] = np.nan
+    assert "NaN in row 7" in check_steps(starts, states, law, rng=rng).reason
+
+
 def metropolis(log_posterior, scale):
     def step(theta, y, rng):
         proposed = theta + scale * rng.normal(size=theta.shape)

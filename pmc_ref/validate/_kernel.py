@@ -10,11 +10,13 @@ from pmc_ref.targets import TargetLike, as_target
 from pmc_ref.validate._budget import Budget
 from pmc_ref.validate._model import Parameters
 from pmc_ref.validate._points import Points
+from pmc_ref.validate._precision import precision_of
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._stages import Schedule, run_chains
 from pmc_ref.validate._step import Kernel
 from pmc_ref.validate._subject import Impossible, UserStatistics, dealer, own_stream
 from pmc_ref.validate._transition import CAUSES, Subject, judge_kernel
+from pmc_ref.validate._truth import Truth, require_finite
 
 
 def check_kernel(
@@ -147,6 +149,7 @@ def check_steps(
         Exact, independent draws from `target`.
     states : array_like or DataFrame, shape (n, p)
         Row i is where a chain got to from row i of `starts`, with random numbers of its own.
+        They are judged at their own precision, as in `check_draws`.
     target, rng, alpha, allowed, tolerance, statistics
         As in `check_kernel`.
 
@@ -166,24 +169,25 @@ def check_steps(
     judge = Judge(alpha, tolerance, "chains", CAUSES, allowed=allowed)
     target = as_target(target)
     first = as_draws(starts, name="starts", chains=1)
-    last = as_draws(states, name="states", chains=1)
+    last = as_draws(states, name="states", chains=1, finite=False)
     if first.weights is not None or last.weights is not None:
         raise PMCError("starts and states are paired row by row, so they cannot have weights")
     if first.names and last.names and set(first.names) == set(last.names):
-        last = as_draws(last, name="states", columns=first.names)
+        last = as_draws(last, name="states", columns=first.names, finite=False)
     x, y = first.points, last.points
     if x.shape != y.shape or x.shape[1] != target.dim:
         raise PMCError(
             f"starts has shape {x.shape} and states {y.shape}; both must be (n, {target.dim}), "
             "with row i of states reached from row i of starts"
         )
-    points = Points(target, statistics, rng, names=first.names)
+    points = Points(target, statistics, rng, first.names, precision_of(y))
     order = rng.permutation(len(x))  # so that sorted rows do no harm
     try:
         deal_starts = dealer(points.measure(x[order]))
     except Impossible as error:
         raise PMCError(f"starts must be exact draws from the target, but {error}") from None
     try:
+        require_finite(y, points.layout.names)
         deal_ends = dealer(points.measure(y[order]))
     except Impossible as error:
         return judge.impossible(error, len(x))
@@ -191,4 +195,5 @@ def check_steps(
     def run(n: int, length: int) -> tuple[Array, Array]:
         return deal_starts(n), deal_ends(n)
 
-    return run_chains(points.layout, points.fresh, run, judge, Budget(len(x)), Schedule())
+    report = run_chains(points.layout, points.fresh, run, judge, Budget(len(x)), Schedule())
+    return Truth(points).unless_too_coarse(report)

@@ -72,6 +72,11 @@ def format_of(column: Array) -> Format:
     return max([DOUBLE, *fitting], key=lambda form: form.place(few).mean() * np.log(form.base))
 
 
+def precision_of(x: Array) -> Precision:
+    """Return the format of each coordinate of points ``(n, p)``."""
+    return [format_of(column[np.isfinite(column)]) for column in x.T]
+
+
 def rounded(x: Array, precision: Precision) -> Array:
     """Return points ``(n, p)`` with each coordinate in its format."""
     if all(form == DOUBLE for form in precision):

@@ -14,7 +14,7 @@ from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.targets import TargetLike, as_target
 from pmc_ref.validate._copies import why_copied
 from pmc_ref.validate._points import Points
-from pmc_ref.validate._precision import DOUBLE, Format, format_of, rounded
+from pmc_ref.validate._precision import DOUBLE, Format, format_of, precision_of, rounded
 from pmc_ref.validate._report import Report
 from pmc_ref.validate._subject import PILOT, Exact, Impossible, UserStatistics, dealer
 
@@ -97,7 +97,7 @@ def find_truth(
         law = as_target(cast(TargetLike, target))
         names = law.names if set(law.names or ()) <= set(draws.names or ()) else None
         draws = _matched(draws, names, law.dim, "target")
-        precision = [format_of(x[np.isfinite(x)]) for x in draws.points.T]
+        precision = precision_of(draws.points)
         points = Points(law, statistics, rng, draws.names, precision, approximate)
         return Truth(points, names=names)
 
