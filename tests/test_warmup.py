@@ -210,6 +210,15 @@ def test_the_tuned_slide_works_far_below_where_warm_up_went(rng):
     assert share_that_leaves(replace(slide, offsets=slide.offsets + 0.01)) < 0.15
 
 
+def test_a_slide_leaves_alone_the_coordinates_of_another_funnel(rng):
+    log_scales = rng.normal(size=(3000, 2))
+    x = np.c_[log_scales, rng.normal(0, np.exp(log_scales).repeat(3, axis=1))]
+    log_q = -3 * log_scales.sum(axis=1) + rng.normal(size=3000)
+    (slide,) = (each for each in find_slides(np.c_[x, log_q], 3000) if each.driver.index == 0)
+    moves = np.median(abs(slide(x, rng)[0] - x), axis=0)
+    assert moves[5:].max() < 0.3 * moves[2:5].min()
+
+
 def test_no_slide_is_found_where_spreads_are_constant(rng):
     x = rng.exponential(size=(5000, 3))
     assert not find_slides(np.c_[x, -x.sum(axis=1)], len(x))
@@ -239,8 +248,8 @@ def test_chains_reach_the_steep_end_of_a_ridge_that_is_no_parabola(rng):
         return standard_normal(np.c_[x[:, 0], (x[:, 1] - np.exp(x[:, 0])) / 0.15])
 
     chains = metropolis.sample(log_density, [0, 1], 1500, rng=rng)
-    assert chains.draws[..., 0].max() > stats.norm.isf(0.005)
-    assert chains_agree(chains, lambda x: x[:, 0] > 1, stats.norm.sf(1))
+    assert chains.draws[..., 0].max() > stats.norm.isf(0.003)
+    assert covers(chains.estimate(lambda x: x[:, :1] > [1, 2]), stats.norm.sf([1, 2]))
 
 
 def test_a_bend_is_found_only_on_a_ridge_and_keeps_it_exact(rng):

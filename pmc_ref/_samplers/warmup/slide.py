@@ -13,17 +13,16 @@ from typing import Any
 import numpy as np
 
 from pmc_ref._core.checks import Array
-from pmc_ref._samplers.lenient import Density
 from pmc_ref._samplers.proposals import Proposal, ReadyMade
 from pmc_ref._samplers.warmup.settle import Run
+from pmc_ref._samplers.warmup.tails import follow
 
 #: The slopes to try: of a log spread, for each standard deviation of the driver.
 _SLOPES = np.linspace(0, 2.4, 25)
+#: The log likelihood that a slope must gain for each state. A slope of about a third gains this.
+_SLOPE_PRICE = 0.04
 #: The step, in the driver's standard deviations. It is the best for a walk in one dimension.
 _STEP = 2.4
-#: `deepen` goes down this many stages, each of which keeps one state in `_SPLIT`. From the
-#: narrowest quarter of the target, that reaches the narrowest thousandth.
-_STAGES, _SPLIT = 4, 4
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,6 +64,16 @@ class Slide(ReadyMade):
     def residuals(self, x: Array) -> Array:
         return x @ self.to_residuals - self.offsets
 
+    def across(self, states: Array) -> Proposal:
+        """Return a walk that holds the driver still, with steps that narrow as the funnel does."""
+
+        def widths(x: Array) -> Array:
+            return np.exp(np.outer(self.driver.score(x), self.slopes))
+
+        sds = (self.residuals(states) / widths(states)).std(axis=0) * 2 / np.sqrt(len(self.slopes))
+        sds[self.driver.index] = 0
+        return lambda x, rng: (x + rng.normal(0, sds * widths(x)) @ self.from_residuals, 0)
+
     def __repr__(self) -> str:
         return f"Slide(driver={self.driver.index})"
 
@@ -95,47 +104,12 @@ def poles(x: Array) -> Any:
     return (least > 0) & (low < 0.02 * median)  # under a flat density, the ratio is 0.1
 
 
-def deepen(slide: Slide, run: Run, x: Array, effective: float) -> Slide:
-    """Refit a slide to states from much further down the neck than the states `x`.
-
-    A slide fails where the neck is narrower than the error in its fitted axis, and that is about
-    where the states that it was fitted to end. The chains would then miss the mass below, and
-    nothing would show it. So follow the neck by subset simulation (Au and Beck, 2001,
-    Probabilistic Engineering Mechanics 16(4)), with copies of the states.
-    """
+def extend(slide: Slide, run: Run, x: Array, effective: float, draws: int) -> Slide:
+    """Refit a slide to the states `x`, and to others as far down the neck as `draws` need."""
     if not slide.slopes.any():
         return slide
-    p, driver = x.shape[1], slide.driver
-    kept = max(32, p)
-    ranks = np.linspace(0, len(x) // _SPLIT, _SPLIT * kept).astype(int)
-    states = x[driver.score(x).argsort()[ranks]]
-    for _ in range(_STAGES):
-        # 1. Copy the narrowest states.
-        states = states[driver.score(states).argsort()[:kept]].repeat(_SPLIT, axis=0)
-        # 2. Let the copies part, under the target cut off at the widest of them.
-        density = partial(_cut_off, run.density, driver, driver.score(states).max())
-        walk, log_q = _walk_across(slide, states), density(states)
-        for proposal in (slide, walk, walk) * (5 + p):
-            states, log_q, _, _ = run.transition(density, proposal, states, log_q)
-        # 3. Refit.
-        x = np.concatenate([x, states])
-        slide = _fit(x, driver, effective)
-    return slide
-
-
-def _cut_off(density: Density, driver: Driver, top: float, x: Array) -> Array:
-    return np.where(driver.score(x) <= top, density(x), -np.inf)
-
-
-def _walk_across(slide: Slide, states: Array) -> Proposal:
-    """Return a walk that holds the driver still, with steps that narrow as the funnel does."""
-
-    def widths(x: Array) -> Array:
-        return np.exp(np.outer(slide.driver.score(x), slide.slopes))
-
-    sds = (slide.residuals(states) / widths(states)).std(axis=0) * 2 / np.sqrt(states.shape[1])
-    sds[slide.driver.index] = 0
-    return lambda x, rng: (x + rng.normal(0, sds * widths(x)) @ slide.from_residuals, 0)
+    refit = partial(_fit, driver=slide.driver, effective=effective)
+    return follow(run, slide, x, slide.driver.score, refit, draws)[0]
 
 
 def _fit(x: Array, driver: Driver, effective: float) -> Slide:
@@ -147,23 +121,32 @@ def _fit(x: Array, driver: Driver, effective: float) -> Slide:
     narrow = x[np.argsort(driver.score(x))[ranks]]
     points, scores = narrow[:, rest], np.maximum(driver.score(narrow), -10)
     scores -= scores.mean()
+    price = _SLOPE_PRICE + 5 / min(effective, len(x))
     costs, fits = [], []
     for slope in _SLOPES:
-        weights = np.exp(-2 * slope * scores) / len(narrow)
-        mean = weights @ points / weights.sum()
-        centred = (points - mean) * np.sqrt(weights[:, np.newaxis])
-        cov = centred.T @ centred
-        root = np.linalg.cholesky(cov + np.diag(1e-12 * np.diag(cov) + 1e-200))
-        rows = np.linalg.inv(root / np.diag(root))
-        # Minus the log likelihood of each coordinate, and a price for any slope but 0.
-        costs.append(np.log(np.diag(root)) + (0.02 + 5 / min(effective, len(x))) * (slope > 0))
-        fits.append(np.column_stack([rows, rows @ mean]))
+        widths = np.exp(slope * scores)
+        matrix, offsets = _regressions(points, widths**-2)
+        # Minus a Laplace log likelihood, which outliers sway little, and a price for any slope.
+        spreads = (np.abs(points @ matrix.T - offsets) / widths[:, np.newaxis]).mean(axis=0)
+        costs.append(np.log(spreads + 1e-300) + price * (slope > 0))
+        fits.append(np.column_stack([matrix, offsets]))
+    # In the neck, the rescaled coordinates are too small to show their effect on the others.
+    fits[0] = np.column_stack(_regressions(x[:, rest], np.ones(len(x))))
     best = np.argmin(costs, axis=0)
     chosen = np.array(fits)[best, np.arange(p - 1)]
     slopes, offsets, matrix = np.zeros(p), np.zeros(p), np.eye(p)
     slopes[rest], offsets[rest] = _SLOPES[best], chosen[:, -1]
     matrix[np.ix_(rest, rest)] = chosen[:, :-1].T
     return Slide(driver, slopes, offsets, matrix, np.asarray(np.linalg.inv(matrix), dtype=float))
+
+
+def _regressions(x: Array, weights: Array) -> tuple[Array, Array]:
+    """Regress each coordinate on those before it. The residuals are ``x @ matrix.T - offsets``."""
+    mean = np.average(x, axis=0, weights=weights)
+    cov = (x - mean).T * weights @ (x - mean)
+    root = np.linalg.cholesky(cov + np.diag(1e-12 * np.diag(cov) + 1e-200))
+    matrix = np.asarray(np.linalg.inv(root / np.diag(root)), dtype=float)
+    return matrix, matrix @ mean
 
 
 def _standard(values: Array) -> Array:

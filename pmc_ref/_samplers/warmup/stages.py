@@ -57,9 +57,9 @@ def tune(
 def _finish(run: Run, tuner: PathTuner | WalkTuner, steps: int | None, job: int) -> Proposal:
     """Tune settled chains until they have mixed."""
     if isinstance(tuner, WalkTuner):
-        return add_jumps(run, tuner, None, steps, job)
+        return add_jumps(run, tuner, [], steps, job)
     if tuner.mix(run, steps, job):
         return tuner.frozen()
     walks = WalkTuner(tuner.root, len(run.x))
     settle(run, walks, run.steps + 600 if steps is None else (run.steps + steps) // 2)
-    return add_jumps(run, walks, tuner.frozen(), steps, job)
+    return add_jumps(run, walks, [tuner.frozen()], steps, job)
