@@ -16,7 +16,7 @@ import numpy as np
 from scipy import special
 
 from benchmarks import random_products
-from benchmarks.random_products import PROBABILITIES
+from benchmarks.structures import PROBABILITIES
 from pmc_ref import PMCError, fusion, product
 from pmc_ref._pmc import calibration
 
@@ -125,6 +125,7 @@ def main():
     parser.add_argument("estimator", choices=ESTIMATORS)
     parser.add_argument("--seeds", type=int, nargs=2, default=(0, 200), metavar=("FIRST", "END"))
     parser.add_argument("--held-out", action="store_true", help="the families kept from tuning")
+    parser.add_argument("--dependent", action="store_true", help="funnels, bananas, crossed humps")
     parser.add_argument("--ordinary", action="store_true", help="skip the largest and smallest")
     parser.add_argument("--rows", type=Path, help="a file that keeps each problem's result")
     parser.add_argument("--worst", type=int, default=5, help="how many of the worst to list")

@@ -13,7 +13,7 @@ from pmc_ref import PMCError, fusion
 from pmc_ref.fusion import Summary
 from tests.tolerance import covers
 
-#: Written in format version 1, from 10,000 draws each. Never rewrite them.
+#: Written in format version 1, from 10,000 draws each. Never rewrite them, or those of version 2.
 STORED = Path(__file__).parent / "summaries_v1"
 
 
@@ -37,6 +37,24 @@ def test_version_1_files_still_mean_the_same(names, mean, square, rng):
     result = product.estimate(lambda x: np.stack([x, x**2], axis=1))
     assert covers(result, [mean, square])
     assert not covers(result, [mean, 1.4 * np.array(square)])
+
+
+@pytest.mark.parametrize(
+    ("name", "mean", "square"),
+    [
+        ("gamma_3", [5 / 2], [15 / 2]),
+        # x + y and x - y are independent standard Laplace variables.
+        ("diagonal_laplace", [0, 0], [1 / 4, 1 / 4]),
+        # A bivariate t(5), squared, is a t(12) with the shape 5/12.
+        ("student_5", [0, 0], [1 / 2, 1 / 2]),
+        ("two_humps", [-160 / 58], [16.5]),
+    ],
+)
+def test_version_2_files_still_mean_the_same(name, mean, square, rng):
+    summary = Summary.load(STORED.with_name("summaries_v2") / f"{name}.json")
+    result = fusion.combine([summary] * 2, rng=rng).estimate(lambda x: np.stack([x, x**2], axis=1))
+    assert covers(result, [mean, square])
+    assert not covers(result, [mean, 1.6 * np.array(square)])
 
 
 def test_a_version_1_file_keeps_its_names_and_bounds():

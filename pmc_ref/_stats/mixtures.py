@@ -48,7 +48,11 @@ class Mixture:
 
     def standardized(self, x: Array) -> Array:
         """Return points ``(n, p)`` in each component's standard coordinates, ``(m, p, n)``."""
-        return np.asarray(self.whiteners @ (np.ascontiguousarray(x.T) - self.means[:, :, None]))
+        # Measuring from one of the means keeps the precision, and lets one product serve them all.
+        origin, p = self.means[0], x.shape[1]
+        z = self.whiteners.reshape(-1, p).dot((x - origin).T).reshape(len(self.means), p, len(x))
+        z[1:] -= self.whiteners[1:] @ (self.means[1:] - origin)[:, :, None]
+        return np.asarray(z)
 
     def distances(self, x: Array) -> Array:
         """Return squared Mahalanobis distances from each component, ``(m, n)``."""
@@ -152,8 +156,9 @@ def from_shares(x: Array, shares: Array, df: float = math.inf) -> Mixture:
     totals = shares.sum(axis=1, keepdims=True) + 1e-100
     shares = shares / totals
     means = shares @ x
-    centred = np.ascontiguousarray(x.T) - means[:, :, None]
-    covs = (centred * shares[:, None]) @ centred.swapaxes(1, 2)
+    scaled = np.ascontiguousarray(x.T) - means[:, :, None]
+    scaled *= np.sqrt(shares)[:, None]
+    covs = scaled @ scaled.swapaxes(1, 2)
     return Mixture(totals[:, 0] / totals.sum(), means, covs, df)
 
 

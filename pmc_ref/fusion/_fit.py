@@ -54,6 +54,11 @@ class Fit:
         """Return the fit that needs no warp, of a factor with one mode and the draws `x`."""
         return cls(Warp.identity(x.shape[1]), model, richer, (), 0.0, _floor(model, x), gaussian(x))
 
+    @property
+    def has_flexible(self) -> bool:
+        """Whether there is a flexible fit besides the chosen one."""
+        return bool(self.details) or self.model.is_mixture
+
     def log_density(self, x: Array, share: float) -> Array:
         """Return the log density, moved by this `share` of the way to the flexible fit."""
         z, log_jacobian = self.warp(x)

@@ -42,8 +42,8 @@ def multiply(
     """Integrate the product of the fitted and the `known` log densities, or refuse it."""
     integrand = Integrand(summaries, known, shared_prior)
     names, clouds = summaries[0].names, integrand.clouds
-    require_common_range(clouds, names)
     if not (integrand.low < integrand.high).all():
+        require_common_range(clouds, names)  # it names the factors and the column
         raise OverlapError("the factors' supports do not overlap", remedies=OVERLAP_REMEDIES)
     try:
         # A fit to stored log densities is worth many more draws than it had.
@@ -95,8 +95,9 @@ class Integrand:
         self.prior = (
             None if shared_prior is None else checked_density(shared_prior, name="shared_prior")
         )
+        others = max(sum(s._fit.has_flexible for s in summaries) - 1, 0)
         #: How far the product moves from the chosen fits towards the flexible ones.
-        self.share = 1 - 1 / (1 + ((len(summaries) - 1) / HALFWAY_FACTORS) ** 2)
+        self.share = others**2 / (others**2 + HALFWAY_FACTORS**2)
         self.factors, self.clouds, self.outlines, boxes = [], [], [], []
         first = summaries[0].names or ()
         merges = common_blocks([s.size for s in summaries], [s._run for s in summaries])

@@ -52,7 +52,8 @@ class Spline:
     def __call__(self, u: Array) -> tuple[Array, Array]:
         """Return the normal scores of the points `u`, and the log density there."""
         knots, values, scores = self._table
-        return np.interp(u, knots, scores), np.interp(u, knots, values)
+        both = np.interp(u, knots, scores + 1j * values)  # one search of the knots serves the two
+        return both.real, both.imag
 
     def unseen(self, u: Array) -> Array:
         """Tell which points lie outside the draws, or in a gap between them."""
