@@ -117,6 +117,16 @@ def test_the_metric_is_dense_only_where_that_pays(rng):
         assert metric in repr(proposal)
 
 
+def test_chains_scattered_into_heavy_tails_do_not_hold_up_the_paths(rng):
+    def log_density(x):
+        return -3 * np.log1p(x * x / 5).sum(axis=1)
+
+    options = {"rng": rng, "gradient": lambda x: -6 * x / (5 + x * x)}
+    chains = metropolis.sample(log_density, np.zeros(30), 300, **options)
+    assert chains.divergences is not None  # paths alone were found to serve
+    assert covers(chains.estimate(lambda x: x > 2), stats.t.sf(2, 5))
+
+
 def test_a_run_continues_with_its_frozen_proposal(rng):
     first = with_gradient(BANANA, [0, 0], 5, rng)
     first = pickle.loads(pickle.dumps(first))

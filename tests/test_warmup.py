@@ -216,7 +216,7 @@ def test_a_slide_leaves_alone_the_coordinates_of_another_funnel(rng):
     log_q = -3 * log_scales.sum(axis=1) + rng.normal(size=3000)
     (slide,) = (each for each in find_slides(np.c_[x, log_q], 3000) if each.driver.index == 0)
     moves = np.median(abs(slide(x, rng)[0] - x), axis=0)
-    assert moves[5:].max() < 0.3 * moves[2:5].min()
+    assert np.median(moves[5:]) < 0.15 * np.median(moves[2:5])
 
 
 def test_no_slide_is_found_where_spreads_are_constant(rng):

@@ -1,11 +1,12 @@
 """Hamiltonian Monte Carlo, as a Metropolis-Hastings proposal.
 
-Give each state a standard normal momentum r, and follow the flow that keeps the energy
-``-log q(x) + |r|² / 2``. Leapfrog steps keep volume, and retrace their path when r is reversed.
-So the Hastings ratio is the ratio of the momentum's densities at the two ends, and the accept rule
-corrects for whatever energy the steps have gained or lost.
+Give each state a normal momentum r of covariance ``inv(S)``, and follow the flow that keeps the
+energy ``-log q(x) + r' S r / 2``. Leapfrog steps keep volume, and retrace their path when r is
+reversed. So the Hastings ratio is the ratio of the momentum's densities at the two ends, and the
+accept rule corrects for whatever energy the steps have gained or lost.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pmc_ref._core.checks import Array, PointFunction, as_array, as_count, show
+from pmc_ref._core.linalg import whitener
 from pmc_ref._samplers.gradient import Gradient, GradientCache
 from pmc_ref._samplers.proposals import MixedProposal, Proposal, ReadyMade, as_root, pick, stretch
 from pmc_ref._samplers.runs import Step
@@ -36,22 +38,42 @@ class Point(NamedTuple):
     force: Array
 
 
+class Metric:
+    """The inverse mass matrix S, from standard deviations or from a Cholesky factor."""
+
+    def __init__(self, root: Array) -> None:
+        self.root, self.is_dense = root, root.ndim == 2
+        self._matrix = root @ root.T if self.is_dense else root**2
+        self._mass_root = whitener(root).T if self.is_dense else 1 / root
+
+    def velocity(self, momentum: Array) -> Array:
+        return stretch(momentum, self._matrix)
+
+    def momentum(self, standard: Array) -> Array:
+        """Turn standard normal draws into momenta."""
+        return stretch(standard, self._mass_root)
+
+    def standard(self, momentum: Array) -> Array:
+        """Turn momenta back. Half of the result's squared length is the kinetic energy."""
+        return stretch(momentum, self.root.T)
+
+
 def leapfrog(
-    gradient: PointFunction, start: Point, kick: Array, drift: Array, steps: int, root: Array
+    gradient: PointFunction, start: Point, kick: Array, drift: Array, steps: int, metric: Metric
 ) -> Point:
-    """Take leapfrog steps in the units of `root`. The textbook has one size for `kick` and `drift`.
+    """Take leapfrog steps. The textbook has one step size for both `kick` and `drift`.
 
     A path that meets a gradient that is not finite stops there.
     """
     x, momentum, force = start
     for i in range(steps + 1):
         if i > 0:
-            x = x + drift * stretch(momentum, root)
+            x = x + drift * metric.velocity(momentum)
             force = gradient(x)
-        push = stretch(force, root.T)
-        if not np.isfinite(np.vdot(push, push)):
-            going = np.isfinite(push).all(axis=1, keepdims=True)
-            push, drift = np.where(going, push, 0), np.where(going, drift, 0)
+        push = force
+        if not math.isfinite(np.vdot(force, force)):
+            going = np.isfinite(force).all(axis=1, keepdims=True)
+            push, drift = np.where(going, force, 0), np.where(going, drift, 0)
         # The momentum is half a step ahead of the position, so its first and last kicks are halves.
         momentum = momentum + (kick if 0 < i < steps else kick / 2) * push
     return Point(x, momentum, force)
@@ -59,7 +81,7 @@ def leapfrog(
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Hamiltonian(ReadyMade):
-    """The end of a leapfrog path. `root` is as for a random walk: it whitens the target.
+    """The end of a leapfrog path.
 
     Each path's step size is multiplied by one of `stretches`, picked at random. In warm-up,
     `step_size` has a row for each chain. Only a run in progress has a `cache`.
@@ -68,7 +90,7 @@ class Hamiltonian(ReadyMade):
     gradient: Gradient
     step_size: float | Array
     steps: int
-    root: Array
+    metric: Metric
     stretches: Array
     matched: bool
     cache: GradientCache | None = None
@@ -77,11 +99,16 @@ class Hamiltonian(ReadyMade):
         size = self.step_size * pick(self.stretches, len(x), rng)[:, np.newaxis]
         drift = size / (1 + size**2 / 4) if self.matched else size
         with np.errstate(all="ignore"):  # a divergent path overflows
-            start = Point(x, rng.standard_normal(x.shape), (self.cache or self.gradient)(x))
-            end = leapfrog(self.gradient, start, size, drift, self.steps, self.root)
-            gain = np.fmin(_kinetic_energy(end) - _kinetic_energy(start), _OVERFLOW)
+            # 1. Draw a momentum.
+            before = rng.standard_normal(x.shape)
+            start = Point(x, self.metric.momentum(before), (self.cache or self.gradient)(x))
+            # 2. Follow the flow.
+            end = leapfrog(self.gradient, start, size, drift, self.steps, self.metric)
+            # 3. The Hastings ratio is the fall in kinetic energy.
+            after = self.metric.standard(end.momentum)
+            gain = np.fmin((np.vecdot(after, after) - np.vecdot(before, before)) / 2, _OVERFLOW)
             lost = (gain == _OVERFLOW) | ~np.isfinite(end.force.sum(axis=1))
-        if lost.any():
+        if np.count_nonzero(lost):
             # Either way the path is rejected. Unless it was exploding, it has left the support.
             end.x[lost], gain[lost & (gain <= DIVERGENCE)] = x[lost], np.inf
         if self.cache:
@@ -93,13 +120,9 @@ class Hamiltonian(ReadyMade):
         return replace(self, cache=GradientCache(self.gradient))
 
     def __repr__(self) -> str:
-        metric = "dense" if self.root.ndim == 2 else "diagonal"
+        metric = "dense" if self.metric.is_dense else "diagonal"
         size = np.median(self.step_size)
         return f"Hamiltonian({self.steps} steps of {size:.3g}, {metric} metric)"
-
-
-def _kinetic_energy(point: Point) -> Array:
-    return np.asarray(np.vecdot(point.momentum, point.momentum) / 2)
 
 
 def hamiltonian(
@@ -166,9 +189,9 @@ def hamiltonian(
         )
     if share.ndim or not 0 <= share <= 1:
         raise PMCError(f"jitter must be a number from 0 to 1, not {show(share)}")
-    root = as_root(1.0 if sd is None and cov is None else sd, cov)
+    metric = Metric(as_root(1.0 if sd is None and cov is None else sd, cov))
     checked, stretches = Gradient(gradient, vectorized), np.linspace(1 - share, 1 + share, 100)
-    return Hamiltonian(checked, float(size), as_count(steps, "steps"), root, stretches, matched)
+    return Hamiltonian(checked, float(size), as_count(steps, "steps"), metric, stretches, matched)
 
 
 def gradients_in(proposal: Proposal | None) -> list[Gradient]:
@@ -196,8 +219,8 @@ class Divergences:
 
     def add(self, step: Step) -> None:
         self._from_this_state[step.accept] = 0
-        if (new := diverged(step.log_ratio)).any():
-            self.count += int(new.sum())
+        if count := np.count_nonzero(new := diverged(step.log_ratio)):
+            self.count += int(count)
             self._from_this_state += new
             if self._from_this_state.max() >= _TRAPPED:
                 self.trapped_at = step.x[self._from_this_state.argmax()]

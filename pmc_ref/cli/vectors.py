@@ -12,7 +12,7 @@ import numpy as np
 from pmc_ref import __version__, diagnostics, finite, product, targets
 from pmc_ref._core.atomic import replacing
 from pmc_ref._core.checks import Array
-from pmc_ref._samplers.hamiltonian import Point, leapfrog
+from pmc_ref._samplers.hamiltonian import Metric, Point, leapfrog
 from pmc_ref.cli._output import check_output
 from pmc_ref.cli._targets import parse_target
 
@@ -179,16 +179,11 @@ def _leapfrogs(rng: np.random.Generator) -> Cases:
         target, name = parse_target(text)
         assert isinstance(target, targets.SmoothTarget)
         x, momentum = _points(text, 6, rng), rng.normal(size=(6, target.dim)).round(4)
-        # The file has the textbook's momentum p. Ours is the whitened r = L' p.
-        root = np.linalg.cholesky(np.array(metric, dtype=float))
-        start, sizes = momentum @ root, np.full((len(x), 1), size)
-        gradient = target.grad_log_density
-        y, end, _ = leapfrog(gradient, Point(x, start, gradient(x)), sizes, sizes, steps, root)
-        log_ratio = target.log_density(y) - target.log_density(x) + (start**2 - end**2).sum(1) / 2
+        mass = Metric(np.linalg.cholesky(np.array(metric, dtype=float)))
+        gradient, sizes = target.grad_log_density, np.full((len(x), 1), size)
+        y, end, _ = leapfrog(gradient, Point(x, momentum, gradient(x)), sizes, sizes, steps, mass)
+        fall = (mass.standard(momentum) ** 2 - mass.standard(end) ** 2).sum(axis=1) / 2
+        log_ratio = target.log_density(y) - target.log_density(x) + fall
         inputs = {"target": name, "x": x, "momentum": momentum, "inverse_mass": metric}
-        expected = {
-            "x": y,
-            "momentum": np.linalg.solve(root.T, end.T).T,
-            "probability": np.exp(np.minimum(log_ratio, 0)),
-        }
+        expected = {"x": y, "momentum": end, "probability": np.exp(np.minimum(log_ratio, 0))}
         yield "leapfrog", inputs | {"step_size": size, "steps": steps}, expected

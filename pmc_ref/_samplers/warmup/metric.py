@@ -9,6 +9,7 @@ Carlson and Carpenter, "Preconditioning Hamiltonian Monte Carlo by minimizing Fi
 import numpy as np
 
 from pmc_ref._core.checks import Array
+from pmc_ref._core.linalg import whiten
 
 #: Where the density is flat, gradients say nothing. No axis is made wider than this many times the
 #: states' own spread.
@@ -19,18 +20,18 @@ _DENSE_GAIN = 1.6
 _MAX_DENSE = 500
 
 
-def fit_metric(states: Array, gradients: Array, old_root: Array) -> tuple[Array, float]:
+def fit_metric(states: Array, gradients: Array, old_root: Array) -> tuple[Array, Array]:
     """Fit a root of S to arrays ``(steps, chains, p)``: its diagonal, or a Cholesky factor.
 
-    Return it with the states' standard deviation along their widest axis, in its units. Without
-    enough movement to learn from, the old root stands.
+    Return it with the target's width along each of its axes, in its units. Without enough movement
+    to learn from, the old root stands.
     """
     steps, _, p = states.shape
     moves = (states[1:] != states[:-1]).any(axis=2).sum(axis=0)
     usable = (moves > 0) & (np.abs(gradients).max(axis=(0, 2)) < 1e150)
     x, g = (each[:, usable] - each[:, usable].mean(axis=0) for each in (states, gradients))
     if not x.any(axis=(0, 1)).all():
-        return old_root, 1.0
+        return old_root, np.ones(p)
     # A chain that is still far out must not outweigh the rest.
     old_sds = old_root if old_root.ndim == 1 else np.linalg.norm(old_root, axis=1)
     energies = ((x / old_sds) ** 2 + (g * old_sds) ** 2).sum(axis=(0, 2))
@@ -39,16 +40,27 @@ def fit_metric(states: Array, gradients: Array, old_root: Array) -> tuple[Array,
 
     x_sds = np.linalg.norm(x, axis=0)
     products = np.maximum(x_sds * np.linalg.norm(g, axis=0), _MAX_REACH**-2)  # 1 for a normal
-    sds, widest = x_sds / np.sqrt(products), np.sqrt(products.max())
+    sds = x_sds / np.sqrt(products)
+    x, g = x / sds, g * sds
     if 1 < p <= min(moves.sum() / 2, _MAX_DENSE):
-        root, dense_widest = _dense(x / sds, g * sds)
+        root = _dense(x, g)
         axes = np.linalg.svdvals(root)
         if axes.max() > _DENSE_GAIN * axes.min():
-            return sds[:, np.newaxis] * root, max(dense_widest, 1.0)
-    return sds, max(float(widest), 1.0)
+            return sds[:, np.newaxis] * root, _widths(whiten(x, root), g @ root)
+    return sds, _widths(x, g)
 
 
-def _dense(x: Array, g: Array) -> tuple[Array, float]:
+def _widths(x: Array, g: Array) -> Array:
+    """Return each column's standard deviation, or 1 if that is more.
+
+    Under any smooth target, x times its gradient has the mean -1. Dividing by the size of that
+    mean in the sample cancels most of the sample's noise.
+    """
+    variances = np.vecdot(x.T, x.T) / np.maximum(np.abs(np.vecdot(x.T, g.T)), 0.5)
+    return np.asarray(np.sqrt(np.maximum(variances, 1)))
+
+
+def _dense(x: Array, g: Array) -> Array:
     """Solve ``S G S = X`` in the axes in which X is the identity, where S is ``G ** -1/2``."""
     cov = x.T @ x
     x_root = np.linalg.cholesky(cov + 1e-15 * np.trace(cov) * np.eye(len(cov)))
@@ -57,7 +69,4 @@ def _dense(x: Array, g: Array) -> tuple[Array, float]:
     variances = np.maximum(variances, _MAX_REACH**-4)
     # QR makes the root triangular without squaring its condition number.
     root = np.linalg.qr((x_root @ axes * variances**-0.25).T).R.T
-    root *= np.sign(np.diag(root))
-    # Noise inflates the largest eigenvalue, so measure the spread along the root's own axes.
-    spreads = np.linalg.norm(np.linalg.solve(root, x_root), axis=1)
-    return root, float(spreads.max())
+    return np.asarray(root * np.sign(np.diag(root)))

@@ -13,7 +13,7 @@ import numpy as np
 from pmc_ref._core.checks import Array
 from pmc_ref._samplers import runs
 from pmc_ref._samplers.gradient import Gradient, GradientCache
-from pmc_ref._samplers.hamiltonian import Hamiltonian, diverged
+from pmc_ref._samplers.hamiltonian import Hamiltonian, Metric, diverged
 from pmc_ref._samplers.warmup.metric import fit_metric
 from pmc_ref._samplers.warmup.settle import Run
 
@@ -45,11 +45,12 @@ class PathTuner:
     patience = 600
 
     def __init__(self, gradient: Gradient, scales: Array, chains: int) -> None:
-        self.gradient, self.cache, self.root = gradient, GradientCache(gradient), scales
+        self.gradient, self.cache = gradient, GradientCache(gradient)
+        self.root, self.metric = scales, Metric(scales)
         #: The longest step that suits a typical chain. This first guess suits a normal target.
         self.size = len(scales) ** -0.25
         self.sizes = np.full((chains, 1), self.size)
-        #: The length that crosses the target's widest axis, and the most that its edges allow.
+        #: The length that crosses the target, and the most that its edges allow.
         self.best_length, self.max_length = _LEAST_LENGTH, math.inf
 
     def adapt(self, run: Run, limit: int) -> None:
@@ -101,7 +102,7 @@ class PathTuner:
         size = 2 * math.tan(duration / 2)  # a matched step of this size lasts that long
         # A path that lasts half a period of the narrow axes would only mirror them.
         stretches = _stretches(0.15 if steps * duration < 2.3 else 0.4)
-        return Hamiltonian(self.gradient, size, steps, self.root, stretches, matched=True)
+        return Hamiltonian(self.gradient, size, steps, self.metric, stretches, matched=True)
 
     def _plan(self) -> tuple[float, int]:
         """Return the duration and the count of the steps that make up a path."""
@@ -133,10 +134,13 @@ class PathTuner:
             return _State(run.x, run.log_q, self.cache(run.x))
 
     def _refit(self, states: list[_State]) -> None:
-        """Fit the metric to the last `states`, and the length to its widest axis."""
+        """Fit the metric to the last `states`, and the length to the target's width in it."""
         x, _, gradients = map(np.array, zip(*states[-32:], strict=True))
-        self.root, widest = fit_metric(x, gradients, self.root)
-        self.best_length = max(_QUARTER_PERIOD * widest, _LEAST_LENGTH)
+        self.root, widths = fit_metric(x, gradients, self.root)
+        # An axis that is wider than the others would be the slowest, so paths move faster along it.
+        typical = np.median(widths)
+        self.metric = Metric(self.root * np.maximum(widths / typical, 1))
+        self.best_length = max(_QUARTER_PERIOD * typical, _LEAST_LENGTH)
 
 
 def _are_apart(records: Array) -> bool:

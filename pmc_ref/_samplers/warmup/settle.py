@@ -43,6 +43,11 @@ class Run:
             )
         return step
 
+    def move(self, rows: NDArray[np.intp], x: Array, log_q: Array) -> None:
+        """Put some chains elsewhere. The old arrays stay as they are, as others may hold them."""
+        self.x, self.log_q = self.x.copy(), self.log_q.copy()
+        self.x[rows], self.log_q[rows] = x, log_q
+
     def record(self) -> Array:
         """Return the states, with their log densities as a last column."""
         return np.column_stack([self.x, self.log_q])

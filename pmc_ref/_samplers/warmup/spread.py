@@ -7,6 +7,7 @@ others go far out at random, to climb whatever hump is nearest (Gelman and Rubin
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array
 from pmc_ref._core.linalg import whiten
@@ -34,31 +35,34 @@ def spread(
     run.density = nan_as_outside(errors_as_nan(strict))
     heights = np.concatenate([start_log_q, run.log_q])
     centre = np.concatenate([start, run.x])[heights.argmax()]
-    points, log_q = _outposts(run, centre, heights.max(), tuner.spreads(), scatter=scatter)
+    points, log_q, aimed = _destinations(run, centre, heights.max(), tuner.spreads(), scatter)
     # Only chains on the central hump can be spared. Every other one of those stays, so that even
     # the first few are of both kinds.
     distances = np.linalg.norm(whiten(run.x - centre, as_matrix(tuner.spreads())), axis=1)
     rows = np.flatnonzero(distances < 3 * np.sqrt(len(centre)) + 2)[1::2][: len(points)]
+    back = np.zeros(len(rows), dtype=bool)
     if len(rows) and run.steps < limit:
         home_x, home_log_q, home_sizes = run.x[rows], run.log_q[rows], tuner.sizes[rows]
-        run.x, run.log_q = run.x.copy(), run.log_q.copy()
-        run.x[rows], run.log_q[rows] = points[: len(rows)], log_q[: len(rows)]
+        run.move(rows, points[: len(rows)], log_q[: len(rows)])
         settle(run, tuner, min(limit, 3 * run.steps + 20))
-        # Those that found nothing of weight come back.
+        # Those that found nothing of weight come back. So do scattered ones that are still on the
+        # central hump, as the way in from a heavy tail is long.
         back = ~holds_mass(run.log_q, tuner.sizes, len(centre))[rows]
-        run.x, run.log_q = run.x.copy(), run.log_q.copy()
-        run.x[rows[back]], run.log_q[rows[back]] = home_x[back], home_log_q[back]
+        back[aimed:] |= ~_is_across_a_valley(run, run.x[rows], centre)[aimed:]
+        run.move(rows[back], home_x[back], home_log_q[back])
         tuner.sizes[rows[back]] = home_sizes[back]
-        run.density = strict
-        if back.any():
-            settle(run, tuner, limit)
     run.density = strict
+    if back.any():
+        settle(run, tuner, limit)
 
 
-def _outposts(
-    run: Run, centre: Array, top: float, root: Array, *, scatter: bool
-) -> tuple[Array, Array]:
-    """Return points for at most half of the chains, with their log densities."""
+def _destinations(
+    run: Run, centre: Array, top: float, root: Array, scatter: bool
+) -> tuple[Array, Array, int]:
+    """Return points for at most half of the chains, with their log densities.
+
+    The first ones, whose count is also returned, are on second humps. The rest are scattered.
+    """
     p, quarter = len(centre), len(run.x) // 4
     half = stretch(run.rng.standard_normal((_RANDOM_RAYS // 2, p)), root)
     rays = np.concatenate([half, -half])
@@ -85,4 +89,11 @@ def _outposts(
         furthest = np.where(within, _RADII, 0).argmax(axis=1)
         ray = np.concatenate([ray, others[within.any(axis=1)]])
         radius = np.concatenate([radius, furthest[within.any(axis=1)]])
-    return centre + _RADII[radius, np.newaxis] * rays[ray], log_q[ray, radius]
+    return centre + _RADII[radius, np.newaxis] * rays[ray], log_q[ray, radius], len(found)
+
+
+def _is_across_a_valley(run: Run, x: Array, centre: Array) -> NDArray[np.bool_]:
+    """Tell for each state whether the log density dips, by over 1, on the line to `centre`."""
+    log_q = np.array([run.density(x + share * (centre - x)) for share in np.linspace(0, 1, 16)])
+    before, after = np.maximum.accumulate(log_q), np.maximum.accumulate(log_q[::-1])[::-1]
+    return np.asarray((log_q < np.minimum(before, after) - 1).any(axis=0))
