@@ -35,7 +35,7 @@ def spread(
     run.density = nan_as_outside(errors_as_nan(strict))
     heights = np.concatenate([start_log_q, run.log_q])
     centre = np.concatenate([start, run.x])[heights.argmax()]
-    points, log_q, aimed = _destinations(run, centre, heights.max(), tuner.spreads(), scatter)
+    points, log_q, seen = _destinations(run, centre, heights.max(), tuner.spreads(), scatter)
     # Only chains on the central hump can be spared. Every other one of those stays, so that even
     # the first few are of both kinds.
     distances = np.linalg.norm(whiten(run.x - centre, as_matrix(tuner.spreads())), axis=1)
@@ -45,10 +45,11 @@ def spread(
         home_x, home_log_q, home_sizes = run.x[rows], run.log_q[rows], tuner.sizes[rows]
         run.move(rows, points[: len(rows)], log_q[: len(rows)])
         settle(run, tuner, min(limit, 3 * run.steps + 20))
-        # Those that found nothing of weight come back. So do scattered ones that are still on the
-        # central hump, as the way in from a heavy tail is long.
+        # Those that found nothing of weight come back. If the rays saw no second hump, so do those
+        # that are still on the first, as the way in from a heavy tail is long.
         back = ~holds_mass(run.log_q, tuner.sizes, len(centre))[rows]
-        back[aimed:] |= ~_is_across_a_valley(run, run.x[rows], centre)[aimed:]
+        if not seen:
+            back |= ~_is_across_a_valley(run, run.x[rows], centre)
         run.move(rows[back], home_x[back], home_log_q[back])
         tuner.sizes[rows[back]] = home_sizes[back]
     run.density = strict
@@ -58,11 +59,8 @@ def spread(
 
 def _destinations(
     run: Run, centre: Array, top: float, root: Array, scatter: bool
-) -> tuple[Array, Array, int]:
-    """Return points for at most half of the chains, with their log densities.
-
-    The first ones, whose count is also returned, are on second humps. The rest are scattered.
-    """
+) -> tuple[Array, Array, bool]:
+    """Return points for up to half of the chains, their log densities, and if a hump was seen."""
     p, quarter = len(centre), len(run.x) // 4
     half = stretch(run.rng.standard_normal((_RANDOM_RAYS // 2, p)), root)
     rays = np.concatenate([half, -half])
@@ -89,7 +87,7 @@ def _destinations(
         furthest = np.where(within, _RADII, 0).argmax(axis=1)
         ray = np.concatenate([ray, others[within.any(axis=1)]])
         radius = np.concatenate([radius, furthest[within.any(axis=1)]])
-    return centre + _RADII[radius, np.newaxis] * rays[ray], log_q[ray, radius], len(found)
+    return centre + _RADII[radius, np.newaxis] * rays[ray], log_q[ray, radius], len(found) > 0
 
 
 def _is_across_a_valley(run: Run, x: Array, centre: Array) -> NDArray[np.bool_]:
