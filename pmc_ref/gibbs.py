@@ -18,8 +18,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pmc_ref import metropolis
-from pmc_ref._core.checks import Array, PointFunction, as_array, as_block, as_count, check_rng, show
-from pmc_ref._core.progress import progress_bar
+from pmc_ref._core.checks import (
+    Array,
+    PointFunction,
+    as_argument,
+    as_array,
+    as_block,
+    as_count,
+    check_rng,
+    show,
+)
 from pmc_ref._samplers import runs
 from pmc_ref._samplers.by_rejection import RejectionDraw, by_rejection
 from pmc_ref._samplers.by_slice import by_slice
@@ -156,17 +164,9 @@ def sample(
     ]
     if isinstance(initial, Chains):
         warmup = warmup or 0
-    draws = np.empty((len(x), size, x.shape[1]))
-
-    steps = size * thin
-    warmup = runs.warm_up(lambda: _sweep(ready, x, scan, rng), warmup, steps, progress=progress)
-    with progress_bar("sampling", size, show=progress) as report:
-        for i in range(size):
-            for _ in range(thin):
-                _sweep(ready, x, scan, rng)
-            draws[:, i] = x
-            report(i + 1)
-    return Chains(draws, warmup, names=names)
+    sweep = partial(_sweep, ready, x, scan, rng)
+    warmup = runs.warm_up(sweep, warmup, size * thin, progress=progress)
+    return Chains(runs.keep(sweep, x.shape, size, thin, progress=progress), warmup, names=names)
 
 
 def by_metropolis(
@@ -234,8 +234,7 @@ def _checked(block: list[int], draw: Draw) -> _Ready:
 
 def _redraw(block: list[int], draw: Draw, x: Array, rng: np.random.Generator) -> Array:
     """Call `draw` on a copy of `x`, and return its checked result as ``(n, len(block))``."""
-    # With n = p, a function of one point would return the right shape by accident.
-    states = np.concatenate([x, x[:1]]) if len(x) == x.shape[1] else x.copy()
+    states = as_argument(x)
     n, width = len(states), len(block)
     try:
         values = as_array(draw(states, rng), "the result of draw")

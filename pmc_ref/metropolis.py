@@ -14,7 +14,6 @@ Biometrika 57(1).
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -22,11 +21,10 @@ from numpy.typing import ArrayLike
 
 from pmc_ref._core.checks import Array, PointFunction, as_count, check_rng
 from pmc_ref._core.density import checked_density
-from pmc_ref._core.progress import progress_bar
 from pmc_ref._core.workers import Mapper, Workers, share
 from pmc_ref._samplers import runs
 from pmc_ref._samplers.gradient import Gradient, require_agreement
-from pmc_ref._samplers.hamiltonian import Divergences, Hamiltonian, gradients_in, hamiltonian
+from pmc_ref._samplers.hamiltonian import Hamiltonian, StepCounts, gradients_in, hamiltonian
 from pmc_ref._samplers.lenient import Density, nan_as_outside
 from pmc_ref._samplers.proposals import (
     Proposal,
@@ -207,46 +205,25 @@ def sample(
         for each in gradients:
             require_agreement(each, density, x, scales)
 
-        def advance() -> Array:
+        def advance(move: Proposal, counts: StepCounts) -> Array:
             nonlocal x, log_q
-            assert proposal is not None
-            x, log_q, _, _ = _transition(density, proposal, x, log_q, rng)
+            x, log_q, _, _ = outcome = _transition(density, move, x, log_q, rng)
+            counts.add(outcome)
             return x
 
         if proposal is None:
+            transition = partial(_transition, rng=rng)
             proposal, x, log_q, warmup = tune(
-                partial(_transition, rng=rng),
-                density,
-                given,
-                x,
-                log_q,
-                scales,
-                steps=warmup,
-                size=size * thin,
-                rng=rng,
-                progress=progress,
+                transition, density, given, x, log_q, scales, warmup, size * thin, rng, progress
             )
         else:
-            warmup = runs.warm_up(advance, warmup, size * thin, progress=progress)
-
-        draws, accepted = np.empty((len(x), size, x.shape[1])), 0
-        move, divergences = proposal, None
-        if isinstance(proposal, Hamiltonian):
-            move, divergences = proposal.cached(), Divergences(len(x))
-        with progress_bar("sampling", size, show=progress) as report:
-            for i in range(size):
-                for _ in range(thin):
-                    outcome = _transition(density, move, x, log_q, rng)
-                    x, log_q = outcome.x, outcome.log_q
-                    accepted += int(np.count_nonzero(outcome.accept))
-                    if divergences:
-                        divergences.add(outcome)
-                draws[:, i] = x
-                report(i + 1)
-    result = Chains(draws, warmup, proposal, accepted / (len(x) * size * thin), names)
-    if divergences:
-        return replace(result, divergences=divergences.count, trapped_at=divergences.trapped_at)
-    return result
+            discard = partial(advance, proposal, StepCounts(len(x), paths=False))
+            warmup = runs.warm_up(discard, warmup, size * thin, progress=progress)
+        move = proposal.cached() if isinstance(proposal, Hamiltonian) else proposal
+        counts = StepCounts(len(x), paths=isinstance(proposal, Hamiltonian))
+        draws = runs.keep(partial(advance, move, counts), x.shape, size, thin, progress=progress)
+    rate = counts.accepted / (len(x) * size * thin)
+    return Chains(draws, warmup, proposal, rate, names, counts.divergences, counts.trapped_at)
 
 
 def _begin(

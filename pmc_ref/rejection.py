@@ -20,8 +20,8 @@ from pmc_ref._core.progress import progress_bar
 from pmc_ref._core.workers import Mapper, share
 from pmc_ref._draws import Draws
 from pmc_ref._samplers import envelope
-from pmc_ref._samplers.distribution import as_distribution
 from pmc_ref._samplers.lenient import Density
+from pmc_ref._samplers.proposals import as_distribution
 from pmc_ref._samplers.runs import as_names
 from pmc_ref._stats.average import average
 from pmc_ref.errors import PMCError

@@ -257,7 +257,7 @@ def test_a_bend_is_found_only_on_a_ridge_and_keeps_it_exact(rng):
     x = np.c_[first, rng.normal(first**2, np.sqrt(0.1))]
     assert not find_bends(rng.exponential(size=(5000, 3)).cumsum(axis=1), 5000)
     (bend,) = find_bends(x, len(x))
-    assert bend.driver == 0
+    assert bend.driver.index == 0
 
     def stays_exact(proposal):
         y = x

@@ -78,13 +78,20 @@ def brief(items: Sequence[object], limit: int = 12) -> str:
     return (", ".join(map(str, items[:limit])) or "none") + more
 
 
+def as_argument(x: Array) -> Array:
+    """Return a copy of points ``(n, p)`` for a user's function, with one more row if n = p.
+
+    A function of one point would otherwise return the right shape by accident.
+    """
+    return np.concatenate([x, x[:1]]) if len(x) == x.shape[1] else x.copy()
+
+
 def evaluate_h(h: PointFunction | None, x: Array, *, finite: bool = True) -> NDArray[Any]:
     """Return ``h(x)`` as ``(n, ...)``: booleans if `h` gave them, otherwise float64."""
     if h is None:
         return x
     advice = "h must map points (n, p) to (n, ...), so index coordinates as x[:, 0]"
-    # With n = p, a function of one point would return the right shape by accident.
-    points = np.concatenate([x, x[:1]]) if len(x) == x.shape[1] else x.copy()
+    points = as_argument(x)
     try:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):  # reported below
             values = h(points)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from pmc_ref._core.checks import Array, PointFunction, as_array, show
+from pmc_ref._core.checks import Array, PointFunction, as_argument, as_array, show
 from pmc_ref._core.workers import Workers
 from pmc_ref.errors import PMCError
 
@@ -68,9 +68,7 @@ def _one_by_one(name: str, x: Array, log_density: PointFunction) -> Array:
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def _all_at_once(name: str, x: Array, log_density: PointFunction) -> Array:
-    n, p = x.shape
-    # With n = p, a function of one point would return the right shape by accident.
-    points = np.concatenate([x, x[:1]]) if n == p else x.copy()
+    n, points = len(x), as_argument(x)
     try:
         result = log_density(points)
     except PMCError:

@@ -1,7 +1,6 @@
 """A Gibbs update that draws from its conditional by rejection."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 from pmc_ref._core.checks import Array, PointFunction, as_array, as_block, show
 from pmc_ref._core.density import checked_density
 from pmc_ref._samplers import envelope
-from pmc_ref._samplers.distribution import as_distribution
+from pmc_ref._samplers.proposals import as_distribution
 from pmc_ref._samplers.updates import Block, Update, as_index
 from pmc_ref.errors import PMCError
 from pmc_ref.targets import Target, TargetLike
@@ -61,7 +60,7 @@ def by_rejection(
     >>> print(chains.draws.var().round(2))  # 7/60
     0.12
     """
-    checked_density(log_density)
+    checked_density(log_density)  # to refuse a wrong type at once
     bound = log_bound if callable(log_bound) else envelope.as_log_bound(log_bound)
     g = as_distribution(proposal, "proposal")
     return block, RejectionDraw(log_density, vectorized, block, g, bound)
@@ -118,11 +117,6 @@ class RejectionDraw:
         return bounds.repeat(repeats)
 
 
-@lru_cache(maxsize=64)
-def _row_starts(rows: int, width: int) -> NDArray[np.intp]:
-    return np.arange(rows) * width
-
-
 class ConditionalSampler:
     """Rejection sampling for every chain at once.
 
@@ -139,14 +133,14 @@ class ConditionalSampler:
             )
         self.density = checked_density(update.log_density, vectorized=update.vectorized)
         self.columns, self.reserve = as_index(self.block), reserve // len(self.block)
-        #: The tries at first, which adapt so that most calls need no more.
+        #: The tries at first, which adapt so that nine calls in ten need no more.
         self.first_tries = 16.0
         self.y, self.log_g, self.log_u, self.used = np.empty(0), np.empty(0), np.empty(0), 0
 
     def __call__(self, x: Array, rng: np.random.Generator) -> Array:
         result, done = self._try(x, self._affordable(self.first_tries, len(x), 0), rng)
-        if done[done.argmin()]:  # all of them
-            self.first_tries = max(0.995 * self.first_tries, 1)
+        if np.count_nonzero(done) == len(x):
+            self.first_tries = max(0.99 * self.first_tries, 1)
             return result
         self.first_tries = min(1.1 * self.first_tries, 64)
         waiting, tries = np.flatnonzero(~done), 0
@@ -154,6 +148,7 @@ class ConditionalSampler:
             each = self._affordable(32 + tries, len(waiting), tries)
             result[waiting], done = self._try(x.take(waiting, axis=0), each, rng)
             waiting, tries = waiting.compress(~done), tries + each
+            # Many chains that all wait are given up on sooner than one.
             if tries * len(waiting) ** 0.5 > _MAX_TRIES:
                 raise PMCError(
                     f"no proposal for block {self.block} was accepted in {tries:,} tries from the "
@@ -177,7 +172,7 @@ class ConditionalSampler:
             raise envelope.too_low(points[top], log_chance[top] + bound, bound)
         # 3. Keep a point if u < q / (C g).
         keep = log_u < log_chance
-        first = keep.reshape(-1, each).argmax(axis=1) + _row_starts(len(x), each)
+        first = keep.reshape(-1, each).argmax(axis=1) + np.arange(0, len(keep), each)
         return y.take(first, axis=0), keep.take(first)
 
     def _take(self, size: int, rng: np.random.Generator) -> tuple[Array, Array, Array]:
@@ -185,7 +180,7 @@ class ConditionalSampler:
         if self.used + size > len(self.y):
             self.y = self.update.proposal.sample(max(size, self.reserve), rng=rng)
             self.log_g = self.update.proposal.log_density(self.y)
-            self.log_u, self.used = -rng.standard_exponential(len(self.y)), 0
+            self.log_u, self.used = np.log(1 - rng.random(len(self.y))), 0
         part = slice(self.used, self.used + size)
         self.used += size
         return self.y[part], self.log_g[part], self.log_u[part]

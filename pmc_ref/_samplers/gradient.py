@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pmc_ref._core.checks import Array, PointFunction, as_array, show
+from pmc_ref._core.checks import Array, PointFunction, as_argument, as_array, check_function, show
 from pmc_ref._samplers.lenient import Density
 from pmc_ref.errors import PMCError
 
@@ -26,15 +26,12 @@ class Gradient:
     vectorized: bool
 
     def __post_init__(self) -> None:
-        if not callable(self.function):
-            raise PMCError(f"gradient must be a function, not {type(self.function).__name__}")
+        check_function(self.function, "gradient")
 
     def __call__(self, x: Array) -> Array:
         if not self.vectorized:
             return np.array([self._at_point(point) for point in x.copy()])
-        n, p = x.shape
-        # With n = p, a function of one point would return the right shape by accident.
-        points = np.concatenate([x, x[:1]]) if n == p else x.copy()
+        (n, p), points = x.shape, as_argument(x)
         try:
             values = as_array(self.function(points), "the result of gradient")
         except (IndexError, TypeError, ValueError) as error:
@@ -101,7 +98,7 @@ def require_agreement(gradient: Gradient, density: Density, x: Array, scales: Ar
     for k in np.flatnonzero(log_q > -np.inf)[:3]:
         with np.errstate(all="ignore"):
             claimed = gradient(points[[k]])[0]
-        suspects = np.arange(x.shape[1])
+        suspects = np.arange(x.shape[1])  # the coordinates that have failed at every step so far
         for step in _STEPS:
             low, high = _slope_range(density, points[k], log_q[k], suspects, step * scales)
             wrong = ~((low <= claimed[suspects]) & (claimed[suspects] <= high))

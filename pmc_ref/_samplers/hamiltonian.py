@@ -83,7 +83,7 @@ def leapfrog(
 class Hamiltonian(ReadyMade):
     """The end of a leapfrog path.
 
-    Each path's step size is multiplied by one of `stretches`, picked at random. In warm-up,
+    Each path's step size is multiplied by one of `multipliers`, picked at random. In warm-up,
     `step_size` has a row for each chain. Only a run in progress has a `cache`.
     """
 
@@ -91,12 +91,12 @@ class Hamiltonian(ReadyMade):
     step_size: float | Array
     steps: int
     metric: Metric
-    stretches: Array
+    multipliers: Array
     matched: bool
     cache: GradientCache | None = None
 
     def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        size = self.step_size * pick(self.stretches, len(x), rng)[:, np.newaxis]
+        size = self.step_size * pick(self.multipliers, len(x), rng)[:, np.newaxis]
         drift = size / (1 + size**2 / 4) if self.matched else size
         with np.errstate(all="ignore"):  # a divergent path overflows
             # 1. Draw a momentum.
@@ -136,17 +136,17 @@ def hamiltonian(
     matched: bool = False,
     vectorized: bool = True,
 ) -> Proposal:
-    r"""Propose the end of a leapfrog path, from a fresh momentum :math:`r \sim N(0, I)`.
+    r"""Propose the end of a leapfrog path, from a fresh momentum :math:`r \sim N(0, \Sigma^{-1})`.
 
-    With :math:`L L^T = \Sigma`, each step of size :math:`\epsilon` is
+    Each step of size :math:`\epsilon` is
 
-    .. math:: r \leftarrow r + \tfrac{\epsilon}{2} L^T \nabla \log q(x), \quad
-              x \leftarrow x + \epsilon L r, \quad
-              r \leftarrow r + \tfrac{\epsilon}{2} L^T \nabla \log q(x).
+    .. math:: r \leftarrow r + \tfrac{\epsilon}{2} \nabla \log q(x), \quad
+              x \leftarrow x + \epsilon \Sigma r, \quad
+              r \leftarrow r + \tfrac{\epsilon}{2} \nabla \log q(x).
 
-    The log Hastings ratio is the fall in :math:`|r|^2 / 2` (Neal, 2011, "MCMC using Hamiltonian
-    dynamics", Handbook of Markov Chain Monte Carlo). One step is the Langevin proposal. A path
-    that diverges, ends outside the support, or meets a gradient that is not finite, is rejected.
+    The log Hastings ratio is the fall in :math:`r^T \Sigma r / 2` (Neal, 2011, "MCMC using
+    Hamiltonian dynamics", Handbook of Markov Chain Monte Carlo). One step is the Langevin proposal.
+    A path is rejected if it diverges, ends outside the support, or meets a non-finite gradient.
     To have all this tuned, pass ``gradient=`` to `sample` instead.
 
     Parameters
@@ -190,8 +190,8 @@ def hamiltonian(
     if share.ndim or not 0 <= share <= 1:
         raise PMCError(f"jitter must be a number from 0 to 1, not {show(share)}")
     metric = Metric(as_root(1.0 if sd is None and cov is None else sd, cov))
-    checked, stretches = Gradient(gradient, vectorized), np.linspace(1 - share, 1 + share, 100)
-    return Hamiltonian(checked, float(size), as_count(steps, "steps"), metric, stretches, matched)
+    checked, multipliers = Gradient(gradient, vectorized), np.linspace(1 - share, 1 + share, 100)
+    return Hamiltonian(checked, float(size), as_count(steps, "steps"), metric, multipliers, matched)
 
 
 def gradients_in(proposal: Proposal | None) -> list[Gradient]:
@@ -209,18 +209,21 @@ def diverged(log_ratio: Array) -> NDArray[np.bool_]:
     return (-np.inf < log_ratio) & (log_ratio < -DIVERGENCE)
 
 
-class Divergences:
-    """A count of divergent paths, with the last state in which they trapped a chain."""
+class StepCounts:
+    """Counts of accepted steps and of divergent `paths`, and where those trapped a chain."""
 
-    def __init__(self, chains: int) -> None:
-        self.count = 0
+    def __init__(self, chains: int, *, paths: bool) -> None:
+        self.accepted, self.divergences = 0, 0 if paths else None
         self.trapped_at: Array | None = None
         self._from_this_state = np.zeros(chains, dtype=int)
 
     def add(self, step: Step) -> None:
+        self.accepted += int(np.count_nonzero(step.accept))
+        if self.divergences is None:
+            return
         self._from_this_state[step.accept] = 0
         if count := np.count_nonzero(new := diverged(step.log_ratio)):
-            self.count += int(count)
+            self.divergences += int(count)
             self._from_this_state += new
             if self._from_this_state.max() >= _TRAPPED:
                 self.trapped_at = step.x[self._from_this_state.argmax()]

@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pmc_ref._core.checks import Array, as_array, show
-from pmc_ref._samplers.distribution import Distribution, as_distribution
 from pmc_ref.errors import PMCError
-from pmc_ref.targets import TargetLike
+from pmc_ref.targets import Target, TargetLike, from_scipy
 
 #: Maps states ``(n, p)`` to proposed points ``(n, p)`` and log Hastings ratios, ``(n,)`` or one.
 Proposal: TypeAlias = Callable[[Array, np.random.Generator], tuple[ArrayLike, ArrayLike]]
@@ -146,22 +145,22 @@ def propose(proposal: Proposal, x: Array, rng: np.random.Generator) -> tuple[Arr
 class RandomWalk(ReadyMade):
     """Normal steps. `root` holds standard deviations, or a square root of the covariance.
 
-    With `stretches`, each step is multiplied by one of its rows, picked at random.
+    With `multipliers`, each step is multiplied by one of its rows, picked at random.
     """
 
     root: Array
-    stretches: Array | None = None
+    multipliers: Array | None = None
 
     def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         n, p = x.shape
         z = rng.standard_normal((n, p))
-        if self.stretches is not None:
-            z *= pick(self.stretches, n, rng)
+        if self.multipliers is not None:
+            z *= pick(self.multipliers, n, rng)
         return x + stretch(z, self.root), np.zeros(n)
 
     def __repr__(self) -> str:
-        if self.stretches is not None:
-            return f"RandomWalk({len(self.stretches)} kinds of step)"
+        if self.multipliers is not None:
+            return f"RandomWalk({len(self.multipliers)} kinds of step)"
         if self.root.ndim == 2:
             return f"RandomWalk(cov of shape {self.root.shape})"
         return f"RandomWalk(sd={show(self.root)})"
@@ -179,6 +178,14 @@ class LogWalk(ReadyMade):
             raise PMCError(f"log_walk needs positive coordinates, but a chain is at {point}")
         log_step, _ = self.walk(np.zeros(x.shape), rng)
         return x * np.exp(log_step), log_step.sum(axis=1)
+
+
+class Distribution(Protocol):
+    """The part of a Target that an independence proposal needs."""
+
+    def sample(self, size: int, *, rng: np.random.Generator) -> Array: ...
+
+    def log_density(self, x: Array) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,6 +233,14 @@ def stretch(z: Array, root: Array) -> Array:
     if root.ndim and len(root) != z.shape[1]:
         raise PMCError(f"the proposal has {len(root)} coordinates, but the chains {z.shape[1]}")
     return z @ root.T if root.ndim == 2 else z * root
+
+
+def as_distribution(distribution: TargetLike, name: str) -> Target:
+    """Return a Target as it is, and make one of a frozen `scipy.stats` distribution."""
+    try:
+        return from_scipy(distribution)
+    except PMCError as error:
+        raise error.about(prefix=f"{name}: ") from None
 
 
 def as_root(sd: ArrayLike | None, cov: ArrayLike | None) -> Array:

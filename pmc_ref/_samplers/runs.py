@@ -1,4 +1,4 @@
-"""What the chain samplers share: the start, its scales, and the warm-up of a fixed kernel."""
+"""What the chain samplers share: the start, its scales, and running a fixed kernel."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -78,6 +78,7 @@ def probe(density: Density, point: Array, log_q: float) -> Array:
     """Find how far each coordinate can move before the log density bends, or falls, by 1."""
 
     def is_short(moves: Array) -> Any:
+        """Tell which `moves` are too short to show a curve, or a slope on both sides."""
         up, down = density(np.concatenate([point + moves, point - moves])).reshape(2, -1) - log_q
         return (np.abs(up + down) < 1 + 1e-13 * abs(log_q)) | (np.minimum(abs(up), abs(down)) < 1)
 
@@ -92,7 +93,7 @@ def probe(density: Density, point: Array, log_q: float) -> Array:
     return np.asarray(np.where(grow, lengths / 3, lengths))
 
 
-def memory(states: Array) -> float:
+def between_share(states: Array) -> float:
     """Return the largest share of a coordinate's variance that lies between half-chains.
 
     For states ``(steps, chains, p)`` it is near the autocorrelation time over ``steps / 2``.
@@ -125,8 +126,22 @@ def warm_up(advance: Callable[[], Array], steps: int | None, size: int, *, progr
                     x = advance()
                 states.append(x[:256].copy())
                 report(done := done + spacing)
-            passes = passes + 1 if memory(np.array(states)) < 0.1 else 0
+            passes = passes + 1 if between_share(np.array(states)) < 0.1 else 0
             if passes * len(x) >= 3:  # the halves of one or two chains can agree by luck
                 break
             spacing *= 2
         return done
+
+
+def keep(
+    advance: Callable[[], Array], shape: tuple[int, ...], size: int, thin: int, *, progress: bool
+) -> Array:
+    """Return every `thin`-th result of `advance`, states of this `shape`, as `size` draws."""
+    draws = np.empty((shape[0], size, shape[1]))
+    with progress_bar("sampling", size, show=progress) as report:
+        for i in range(size):
+            for _ in range(thin):
+                x = advance()
+            draws[:, i] = x
+            report(i + 1)
+    return draws

@@ -22,6 +22,7 @@ class Choice(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
+        """Whether one t fits well."""
         return self.rate > 0.5 and len(self.fit.mixture.weights) == 1
 
 
@@ -31,6 +32,7 @@ def choose(
     """Return the fit whose jumps leave a chain waiting the least.
 
     `root` is that of the last choice. `local` is the settled walk's, which never spans two modes.
+    The `records` are worth `effective` draws, and the `anchors` join them in most fits.
     """
     p = len(root)
     records = np.concatenate(records)
@@ -38,6 +40,7 @@ def choose(
     levels = np.linspace(0, 1, min(len(records), 1000 + 4 * p * p), endpoint=False)
 
     def at(levels: Array) -> Array:
+        """Return the records at these quantiles of the log density."""
         return np.asarray(records[(levels * (len(records) - 1)).astype(int)])
 
     # Mixtures see more of the states of extreme density, so that they put components there.
@@ -62,6 +65,8 @@ def choose(
     for count in (1, 2, 4, 8, 16):  # 1 is the warped t
         # Akaike's penalty, and a price for slower steps.
         penalty = (count * parameters + 9 * p * (count == 1)) / effective + 0.1 * count**0.5
+        # No fit waits much less than two steps. Nor are many components likely to beat a fair fit
+        # where a few did not.
         if best_cost < penalty + 0.6 or (count > 4 * best_count and best_cost < 1.8):
             continue
         for model in filter(None, fits(count)):

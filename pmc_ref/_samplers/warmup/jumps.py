@@ -5,6 +5,7 @@ ridges are added. All are refitted on ever longer rounds, until the chains have 
 """
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 from scipy import special
@@ -16,16 +17,16 @@ from pmc_ref._samplers.proposals import Independence, Proposal, RandomWalk, mixt
 from pmc_ref._samplers.warmup import bend, slide
 from pmc_ref._samplers.warmup.choice import Choice, choose
 from pmc_ref._samplers.warmup.settle import Run, holds_mass
+from pmc_ref._samplers.warmup.tails import DrivenMove, follow_tails
 from pmc_ref._samplers.warmup.walks import WALK_RATE, WalkTuner
 
 
 def add_jumps(
-    run: Run, settled: WalkTuner, paths: list[Proposal], steps: int | None, job: int
+    run: Run, settled: WalkTuner, paths: list[Proposal], steps: int | None, to_come: int
 ) -> Proposal:
     """Alternate walks and jumps, refitting both after each round. Return their mixture.
 
-    Hamiltonian `paths` join in as they are. `job` is the work of the run to come, in steps of these
-    chains.
+    Hamiltonian `paths` join in as they are. The run `to_come` is counted in steps of these chains.
     """
     n, p = run.x.shape
     first_walk, records = settled.frozen(), np.array(settled.records or [run.record()] * 8)
@@ -36,15 +37,14 @@ def add_jumps(
     )
     choice = choose(run, records, anchors, first_walk.root, first_walk.root, 2.0 * n)
     size = np.exp(np.log(np.diag(first_walk.root) / np.diag(choice.root)).mean())
-    slides: list[slide.Slide] = []
-    bends: list[bend.Bend] = []
+    kinds: list[Sequence[DrivenMove]] = []  # the slides, and the bends
     recent: list[Array] = []
     length, rounds_mixed = 24 + 2 * p, 0
-    last = run.steps + max(4000 + 100 * p, job // 2) if steps is None else steps
+    last = run.steps + max(4000 + 100 * p, to_come // 2) if steps is None else steps
     while True:
         # 1. Take turns with every proposal.
-        walk = RandomWalk(size * choice.root, first_walk.stretches)
-        others: list[Proposal] = [*paths, *slides, *bends, Independence(choice.fit)]
+        walk = RandomWalk(size * choice.root, first_walk.multipliers)
+        others: list[Proposal] = [*paths, *chain(*kinds), Independence(choice.fit)]
         turns = min(length // 2, (last - run.steps) // (1 + len(others)))
         if run.steps >= last - 16 or turns < 2:
             break
@@ -53,25 +53,28 @@ def add_jumps(
         size *= special.ndtri(WALK_RATE / 2) / special.ndtri(np.clip(walk_rate, 0.01, 0.8) / 2)
         # 3. Refit the jumps, to states that are worth this many independent draws.
         whitened = whiten(records[..., :-1] - run.x[0], choice.root)
-        memory = runs.memory(np.dstack([whitened, records[..., -1]]))
-        effective = n * min(max(2 / (memory + 1e-9), turns / (2 * p)), len(records))
+        between = runs.between_share(np.dstack([whitened, records[..., -1]]))
+        effective = n * min(max(2 / (between + 1e-9), turns / (2 * p)), len(records))
         choice = choose(run, records, anchors, first_walk.root, choice.root, effective)
         # 4. One t that fits well is soon learnt. Any other shape has tails that take time to find.
         pooled = np.concatenate(records)
         if plain := choice.is_plain and not slide.poles(pooled[:, :-1]).any():
-            recent, slides, bends = [], [], []
+            recent, kinds = [], []
         else:
             recent = [*recent[-2:], pooled]
             seen = np.concatenate(recent)
-            slides, bends = slide.find(seen, effective), bend.find(seen[:, :-1], effective)
-        rounds_mixed += memory < 0.2
-        if steps is None and rounds_mixed >= (1 if plain else 2) and length >= min(job // 16, 1000):
+            kinds = [slide.find(seen, effective), bend.find(seen[:, :-1], effective)]
+        rounds_mixed += between < 0.2
+        is_long = length >= min(to_come // 16, 1000)
+        if steps is None and is_long and rounds_mixed >= (1 if plain else 2):
             break
         length *= 2
-    slides = [slide.extend(each, run, seen[:, :-1], effective, n * job) for each in slides]
-    bends = [bend.extend(each, run, seen[:, :-1], effective, n * job) for each in bends]
-    walk = RandomWalk(size * choice.root, first_walk.stretches)
-    return _mix(choice, walk, [kind for kind in (slides, bends) if kind], paths)
+    # 5. Make the special moves work in the tails that the chains have not yet reached.
+    for k, kind in enumerate(kinds):
+        x = seen[:: 1 + len(seen) // 4000, :-1]
+        kinds[k] = [follow_tails(run, move, x, effective, n * to_come) for move in kind]
+    walk = RandomWalk(size * choice.root, first_walk.multipliers)
+    return _mix(choice, walk, [kind for kind in kinds if kind], paths)
 
 
 def _take_turns(

@@ -42,7 +42,7 @@ class PathTuner:
     """The `Tuner` of Hamiltonian paths."""
 
     #: The most steps that the chains get for settling.
-    patience = 600
+    max_settling = 600
 
     def __init__(self, gradient: Gradient, scales: Array, chains: int) -> None:
         self.gradient, self.cache = gradient, GradientCache(gradient)
@@ -65,24 +65,24 @@ class PathTuner:
         self.size = float(np.median(self.sizes))
         self._refit(states)
 
-    def spreads(self) -> Array:
+    def shape(self) -> Array:
         return self.root
 
-    def mix(self, run: Run, steps: int | None, job: int) -> bool:
+    def mix(self, run: Run, steps: int | None, to_come: int) -> bool:
         """Tune one path for all chains, on ever longer rounds, until they have mixed.
 
         Return whether paths alone will serve. They cannot cross a valley between modes. Nor can
         they be trusted beside an edge of the support, where the gradient is often unbounded.
         """
         self.max_length = _MAX_EARLY_STEPS * self.size
-        last = run.steps + max(500, job // 2) if steps is None else steps
+        last = run.steps + max(500, to_come // 2) if steps is None else steps
         count, cuts = 16, 0
         while last - run.steps >= 8:
             states, log_ratios = self._round(run, min(count, last - run.steps - 4), resize=not cuts)
             self._refit(states)
             exits, divergences = np.sum(log_ratios == -np.inf), np.sum(diverged(log_ratios))
             records = np.array([np.c_[each.x, each.log_q] for each in states])
-            has_mixed = runs.memory(records) < 0.5
+            has_mixed = runs.between_share(records) < 0.5
             # If steps were cut, that explains slow chains, and divergences will tell if it matters.
             too_slow = count >= 128 and not has_mixed and not cuts
             if exits > divergences or too_slow or (count >= 32 and _are_apart(records)):
@@ -90,7 +90,7 @@ class PathTuner:
                 return False
             if (log_ratios[log_ratios > -np.inf] < -_UNSTABLE).any() and cuts < _MAX_CUTS:
                 self.size, cuts = _CUT * min(self.size, self._plan()[0]), cuts + 1
-            elif steps is None and has_mixed and count >= min(job // 32, 256):
+            elif steps is None and has_mixed and count >= min(to_come // 32, 256):
                 break
             count *= 2
         self._round(run, min(4, last - run.steps), resize=not cuts)  # to suit the last metric
@@ -101,8 +101,8 @@ class PathTuner:
         duration, steps = self._plan()
         size = 2 * math.tan(duration / 2)  # a matched step of this size lasts that long
         # A path that lasts half a period of the narrow axes would only mirror them.
-        stretches = _stretches(0.15 if steps * duration < 2.3 else 0.4)
-        return Hamiltonian(self.gradient, size, steps, self.metric, stretches, matched=True)
+        multipliers = _multipliers(0.15 if steps * duration < 2.3 else 0.4)
+        return Hamiltonian(self.gradient, size, steps, self.metric, multipliers, matched=True)
 
     def _plan(self) -> tuple[float, int]:
         """Return the duration and the count of the steps that make up a path."""
@@ -152,7 +152,7 @@ def _are_apart(records: Array) -> bool:
 
 
 @cache
-def _stretches(jitter: float) -> Array:
+def _multipliers(jitter: float) -> Array:
     """Return the factors by which step sizes vary.
 
     Most are near 1, and break up periodic orbits. One in sixteen is short, and takes chains into

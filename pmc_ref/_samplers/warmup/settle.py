@@ -65,13 +65,13 @@ class Tuner(Protocol):
     def adapt(self, run: Run, limit: int) -> None:
         """Run and adapt for a short round, but not past step `limit`."""
 
-    def spreads(self) -> Array:
+    def shape(self) -> Array:
         """Return the multiple of `root` that matches a typical chain's surroundings."""
 
 
 def settle(run: Run, tuner: Tuner, limit: int) -> None:
     """Adapt until the steps' shape and the log densities hold still, or until step `limit`."""
-    history = [(tuner.spreads(), run.log_q)]
+    history = [(tuner.shape(), run.log_q)]
     while run.steps < limit:
         start = run.x
         tuner.adapt(run, limit)
@@ -82,7 +82,7 @@ def settle(run: Run, tuner: Tuner, limit: int) -> None:
                 "is a corner of the support, start further inside; if the target is discrete or "
                 "lies on a surface, pass a proposal that stays on it"
             )
-        history.append((tuner.spreads(), run.log_q))
+        history.append((tuner.shape(), run.log_q))
         if (run.x != start).any(axis=1).all() and _has_settled(history):
             break
 
@@ -93,12 +93,12 @@ def _has_settled(history: list[tuple[Array, Array]]) -> bool:
         return False
     (old_root, old_log_q), (root, log_q) = history[-max(3, 2 + len(history) // 4)], history[-1]
     if root.ndim == old_root.ndim == 1:
-        stretches = root / old_root
+        ratios = root / old_root
     else:
-        stretches = np.linalg.svdvals(whiten(as_matrix(root).T, as_matrix(old_root)))
+        ratios = np.linalg.svdvals(whiten(as_matrix(root).T, as_matrix(old_root)))
     climb = log_q - old_log_q
     return bool(
-        np.abs(np.log(stretches)).max() < np.log(2.5)
+        np.abs(np.log(ratios)).max() < np.log(2.5)
         and climb.mean() < 2 * climb.std() / np.sqrt(len(climb)) + 0.1
         and climb.max() < 8 + 5 * np.sqrt(len(root))
     )

@@ -7,15 +7,13 @@ center or not to center", Journal of Computational and Graphical Statistics 20(3
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pmc_ref._core.checks import Array
-from pmc_ref._samplers.proposals import Proposal, ReadyMade
-from pmc_ref._samplers.warmup.settle import Run
-from pmc_ref._samplers.warmup.tails import follow
+from pmc_ref._samplers.proposals import Proposal
+from pmc_ref._samplers.warmup.tails import DrivenMove, Driver
 
 #: The slopes to try: of a log spread, for each standard deviation of the driver.
 _SLOPES = np.linspace(0, 2.4, 25)
@@ -26,29 +24,13 @@ _STEP = 2.4
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Driver:
-    """A coordinate that sets the spread of others. Its standard score is lowest in the neck."""
-
-    index: int
-    in_logs: bool
-    mean: float
-    #: Negative if the neck is at the coordinate's upper end.
-    sd: float
-
-    def score(self, x: Array) -> Array:
-        values = x[:, self.index]
-        return ((np.log(values) if self.in_logs else values) - self.mean) / self.sd
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Slide(ReadyMade):
+class Slide(DrivenMove):
     """Add a step s to the driver's score, and multiply residual j by exp(slopes[j] s).
 
-    The residuals are ``x @ to_residuals - offsets``. The step -s undoes the move, so the Hastings
-    ratio is its Jacobian.
+    The score is lowest in the neck. The residuals are ``x @ to_residuals - offsets``. The step -s
+    undoes the move, so the Hastings ratio is its Jacobian.
     """
 
-    driver: Driver
     slopes: Array
     offsets: Array
     to_residuals: Array
@@ -57,22 +39,25 @@ class Slide(ReadyMade):
     def __call__(self, x: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         step = _STEP * rng.standard_normal(len(x))
         y = x + (self.residuals(x) * np.expm1(np.outer(step, self.slopes))) @ self.from_residuals
-        k, shift = self.driver.index, self.driver.sd * step
-        y[:, k] = x[:, k] * np.exp(shift) if self.driver.in_logs else x[:, k] + shift
-        return y, step * self.slopes.sum() + shift * self.driver.in_logs
+        y[:, self.driver.index] = self.driver.moved(x, step)
+        return y, step * (self.slopes.sum() + self.driver.sd * self.driver.in_logs)
 
     def residuals(self, x: Array) -> Array:
         return x @ self.to_residuals - self.offsets
 
-    def across(self, states: Array) -> Proposal:
-        """Return a walk that holds the driver still, with steps that narrow as the funnel does."""
+    def refitted(self, x: Array, effective: float) -> "Slide":
+        return _fit(self.driver, x, effective)
 
+    def across(self, x: Array) -> Proposal:
         def widths(x: Array) -> Array:
             return np.exp(np.outer(self.driver.score(x), self.slopes))
 
-        sds = (self.residuals(states) / widths(states)).std(axis=0) * 2 / np.sqrt(len(self.slopes))
-        sds[self.driver.index] = 0
+        sds = (self.residuals(x) / widths(x)).std(axis=0) * 2 / np.sqrt(x.shape[1])
+        sds[self.driver.index] = 0  # the widths are then the same on the way back
         return lambda x, rng: (x + rng.normal(0, sds * widths(x)) @ self.from_residuals, 0)
+
+    def tails(self) -> tuple[int, ...]:
+        return (-1,) if self.slopes.any() else ()
 
     def __repr__(self) -> str:
         return f"Slide(driver={self.driver.index})"
@@ -85,14 +70,14 @@ def find(records: Array, effective: float) -> list[Slide]:
     in_logs = (x.min(axis=0) > 0) & (x.min(axis=0) < 0.3 * np.median(x, axis=0))
     z = np.where(in_logs, np.log(np.where(in_logs, x, 1)), x)
     # The density rises towards a neck.
-    links = _standard(log_q) @ _standard(z) / len(z)
+    correlations = _standard(log_q) @ _standard(z) / len(z)
     sds = np.minimum(z.std(axis=0), np.where(in_logs, 12, np.inf))  # or a step could overflow
     drivers = [
-        Driver(int(k), bool(in_logs[k]), z[:, k].mean(), -np.sign(links[k]) * sds[k])
-        for k in np.argsort(-np.abs(links))[:4]
-        if abs(links[k]) > 0.25 and sds[k] > 0  # which can underflow
+        Driver(int(k), z[:, k].mean(), -np.sign(correlations[k]) * sds[k], bool(in_logs[k]))
+        for k in np.argsort(-np.abs(correlations))[:4]
+        if abs(correlations[k]) > 0.25 and sds[k] > 0  # which can underflow
     ]
-    slides = [_fit(x, driver, effective) for driver in drivers]
+    slides = [_fit(driver, x, effective) for driver in drivers]
     # At a pole, a step in the logarithm is worth having even if it rescales nothing else.
     at_pole = poles(x)
     return [slide for slide in slides if slide.slopes.any() or at_pole[slide.driver.index]]
@@ -104,15 +89,7 @@ def poles(x: Array) -> Any:
     return (least > 0) & (low < 0.02 * median)  # under a flat density, the ratio is 0.1
 
 
-def extend(slide: Slide, run: Run, x: Array, effective: float, draws: int) -> Slide:
-    """Refit a slide to the states `x`, and to others as far down the neck as `draws` need."""
-    if not slide.slopes.any():
-        return slide
-    refit = partial(_fit, driver=slide.driver, effective=effective)
-    return follow(run, slide, x, slide.driver.score, refit, draws)[0]
-
-
-def _fit(x: Array, driver: Driver, effective: float) -> Slide:
+def _fit(driver: Driver, x: Array, effective: float) -> Slide:
     """Regress each coordinate on those before it, with a log spread linear in the driver."""
     p = x.shape[1]
     rest = np.delete(np.arange(p), driver.index)

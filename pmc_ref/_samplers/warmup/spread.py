@@ -35,10 +35,10 @@ def spread(
     run.density = nan_as_outside(errors_as_nan(strict))
     heights = np.concatenate([start_log_q, run.log_q])
     centre = np.concatenate([start, run.x])[heights.argmax()]
-    points, log_q, seen = _destinations(run, centre, heights.max(), tuner.spreads(), scatter)
+    points, log_q, seen = _destinations(run, centre, heights.max(), tuner.shape(), scatter)
     # Only chains on the central hump can be spared. Every other one of those stays, so that even
     # the first few are of both kinds.
-    distances = np.linalg.norm(whiten(run.x - centre, as_matrix(tuner.spreads())), axis=1)
+    distances = np.linalg.norm(whiten(run.x - centre, as_matrix(tuner.shape())), axis=1)
     rows = np.flatnonzero(distances < 3 * np.sqrt(len(centre)) + 2)[1::2][: len(points)]
     back = np.zeros(len(rows), dtype=bool)
     if len(rows) and run.steps < limit:

@@ -24,7 +24,6 @@ def tune(
     x: Array,
     log_q: Array,
     scales: Array,
-    *,
     steps: int | None,
     size: int,
     rng: np.random.Generator,
@@ -37,29 +36,29 @@ def tune(
     chains, p = x.shape
     # A covariance takes many states to learn, so a few chains get company for a while.
     count = max(chains, 32, 0 if gradient else min(2 * p, 200))
-    rows, job = np.arange(count) % chains, size * chains // count
+    rows, to_come = np.arange(count) % chains, size * chains // count
     tuner = PathTuner(gradient, scales, count) if gradient else WalkTuner(scales, count)
     with progress_bar("warm-up", steps, show=progress and steps != 0) as report:
         run = Run(transition, density, rng, x[rows], log_q[rows], report)
         if steps is not None and steps < _LEAST_STEPS:
             proposal: Proposal = tuner.frozen()
         else:
-            limit = tuner.patience if steps is None else steps // 2
+            limit = tuner.max_settling if steps is None else steps // 2
             settle(run, tuner, limit)
             limit = limit + run.steps if steps is None else 3 * steps // 4
             spread(run, tuner, x, log_q, limit, scatter=is_one_start(x, scales))
-            proposal = _finish(run, tuner, steps, job)
+            proposal = _finish(run, tuner, steps, to_come)
         while steps is not None and run.steps < steps:
             run.advance(proposal)
     return proposal, run.x[:chains], run.log_q[:chains], run.steps
 
 
-def _finish(run: Run, tuner: PathTuner | WalkTuner, steps: int | None, job: int) -> Proposal:
+def _finish(run: Run, tuner: PathTuner | WalkTuner, steps: int | None, to_come: int) -> Proposal:
     """Tune settled chains until they have mixed."""
     if isinstance(tuner, WalkTuner):
-        return add_jumps(run, tuner, [], steps, job)
-    if tuner.mix(run, steps, job):
+        return add_jumps(run, tuner, [], steps, to_come)
+    if tuner.mix(run, steps, to_come):
         return tuner.frozen()
     walks = WalkTuner(tuner.root, len(run.x))
     settle(run, walks, run.steps + 600 if steps is None else (run.steps + steps) // 2)
-    return add_jumps(run, walks, [tuner.frozen()], steps, job)
+    return add_jumps(run, walks, [tuner.frozen()], steps, to_come)

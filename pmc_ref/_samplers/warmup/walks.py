@@ -19,7 +19,7 @@ class WalkTuner:
         self.root, self.best_size = as_matrix(root), 2.4 / np.sqrt(p)  # for a normal target
         self.sizes = np.full((chains, 1), self.best_size)
         #: The most steps that the chains get for settling.
-        self.patience = 2000 + 300 * p
+        self.max_settling = 2000 + 300 * p
         self.records: list[Array] = []
         self.trail: Array | None = None  # a moving average of each chain's past
 
@@ -40,7 +40,7 @@ class WalkTuner:
             self.trail = trail = trail + 0.3 * (run.x - trail)
             self.records.append(run.record())
 
-    def spreads(self) -> Array:
+    def shape(self) -> Array:
         return np.asarray(self.root * np.median(self.sizes) / self.best_size)
 
     def frozen(self) -> RandomWalk:
