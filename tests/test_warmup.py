@@ -12,6 +12,8 @@ from scipy import integrate, special, stats
 from pmc_ref import MixingError, diagnostics, metropolis, targets, validate
 from pmc_ref._samplers.warmup import student
 from pmc_ref._samplers.warmup.bend import find as find_bends
+from pmc_ref._samplers.warmup.choice import choose
+from pmc_ref._samplers.warmup.settle import Run
 from pmc_ref._samplers.warmup.slide import Slide
 from pmc_ref._samplers.warmup.slide import find as find_slides
 from tests.laws import chains_agree, mean_agrees, standard_normal
@@ -130,6 +132,20 @@ def test_chains_that_start_on_one_hump_find_the_other(rng, p, gap, sd, with_grad
     estimate = chains.estimate(lambda x: x[:, 0] ** 2)
     assert covers(estimate, 0.3 * sd**2 + 0.7 * (1 + gap**2 / p))
     assert not covers(estimate, sd**2)
+
+
+def test_a_spike_that_every_chain_has_left_stays_in_the_fit(rng):
+    p = 25
+    target = targets.gaussian_mixture([0.2, 0.8], np.zeros((2, p)), [np.eye(p) / 25, np.eye(p)])
+    slab, spike = rng.normal(size=(2000, p)), rng.normal(0, 0.2, (300, p))
+    slab, spike = (np.c_[x, target.log_density(x)] for x in (slab, spike))
+    run = Run(None, target.log_density, rng, slab[:50, :-1], slab[:50, -1], None)
+
+    def share_in_spike(anchors):
+        fit = choose(run, slab[np.newaxis], anchors, np.eye(p), np.eye(p), 4000).fit
+        return np.mean((fit.sample(5000, rng=rng) ** 2).sum(axis=1) < 2)
+
+    assert share_in_spike(spike) > 0.08 > share_in_spike(slab[:300])
 
 
 def test_spreading_takes_no_chain_from_a_mode_that_it_alone_holds(rng):

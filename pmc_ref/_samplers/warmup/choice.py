@@ -32,7 +32,7 @@ def choose(
     """Return the fit whose jumps leave a chain waiting the least.
 
     `root` is that of the last choice. `local` is the settled walk's, which never spans two modes.
-    The `records` are worth `effective` draws, and the `anchors` join them in most fits.
+    The `records` are worth `effective` draws, and the `anchors` join them in every fit.
     """
     p = len(root)
     records = np.concatenate(records)
@@ -45,7 +45,8 @@ def choose(
 
     # Mixtures see more of the states of extreme density, so that they put components there.
     even, low = np.concatenate([anchors, at(levels)]), np.concatenate([anchors, at(levels**3)])
-    extreme = at(special.ndtr(1.8 * special.ndtri(levels)))
+    extreme = np.concatenate([anchors, at(special.ndtr(1.8 * special.ndtri(levels)))])
+    extreme = extreme[extreme[:, -1].argsort()]
     single = student.fit(even[:, :-1], root, np.zeros(len(even), dtype=int), effective)
 
     def fits(count: int) -> Iterator[StudentFit | None]:

@@ -13,6 +13,7 @@ from functools import partial
 import numpy as np
 
 from pmc_ref._core.checks import Array
+from pmc_ref._samplers.lenient import errors_as_nan, nan_as_outside
 from pmc_ref._samplers.proposals import Proposal, ReadyMade
 from pmc_ref._samplers.warmup.settle import Run
 
@@ -64,10 +65,11 @@ class DrivenMove(ReadyMade):
 def follow_tails(run: Run, move: DrivenMove, x: Array, effective: float, draws: int) -> DrivenMove:
     """Refit `move` to the states `x`, and to others as far out as a run of `draws` needs."""
     p, score, found = x.shape[1], move.driver.score, [x]
-    kept = max(32, p)
+    kept, lenient = max(32, p), nan_as_outside(errors_as_nan(run.density))
 
+    @np.errstate(divide="ignore")  # a driver can underflow to zero
     def cut_off(sign: int, level: float, x: Array) -> Array:
-        return np.where(sign * score(x) >= level, run.density(x), -np.inf)
+        return np.where(sign * score(x) >= level, lenient(x), -np.inf)
 
     for sign in move.tails():
         ranks = np.linspace(0, len(x) // _SPLIT, _SPLIT * kept).astype(int)
