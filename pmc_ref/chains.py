@@ -50,7 +50,7 @@ class Chains:
         r"""Estimate :math:`E[h(X)]` by the mean over all draws, with its standard error.
 
         The error is :math:`s / \sqrt{\mathrm{ESS}}` (Vehtari et al., 2021, Bayesian Analysis
-        16(2)). It is widened where a few draws make up most of :math:`s`, as for a rare event.
+        16(2)). It is widened where it rests on a few draws or excursions, as for a rare event.
 
         Parameters
         ----------

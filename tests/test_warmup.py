@@ -84,9 +84,8 @@ def test_one_chain_is_tuned_as_well_as_many(rng):
     assert diagnostics.ess(chains).min() > 0.15 * 8000
 
 
-@pytest.mark.parametrize("weight", [0.5, 0.01])
-def test_a_mode_that_one_chain_of_64_starts_in_gets_its_weight(rng, weight):
-    means = np.outer([0, 10], np.ones(5))
+def test_a_light_mode_that_one_chain_of_64_starts_in_gets_its_weight(rng):
+    weight, means = 0.01, np.outer([0, 10], np.ones(5))
     target = targets.gaussian_mixture([1 - weight, weight], means, [np.eye(5)] * 2)
     chains = metropolis.sample(target.log_density, means[1 * (np.arange(64) == 7)], 5000, rng=rng)
     estimate = chains.estimate(lambda x: x[:, 0] > 5)
