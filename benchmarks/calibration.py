@@ -46,19 +46,14 @@ ESTIMATORS = {"product": by_product, "fusion": by_fusion, "refine": by_refine}
 
 def score(problem, estimator):
     """Return a problem's row: errors and standard errors, in the product's standard deviations."""
-    truth, factors = problem.truth, problem.draw()
-
-    def h(x):
-        z = (x - truth.mean) / truth.sd
-        return np.stack([z, z**2], axis=1)
-
+    truth, factors, rng = problem.truth, problem.draw(), np.random.default_rng([problem.seed, 2])
     row = {name: getattr(problem, name) for name in ("seed", "count", "p", "size", "sampler")}
     row |= {"mapping": problem.mapping, "families": problem.hidden.name}
     row |= {"ordinary": problem.is_ordinary}
     exact = {"moments": ([[0], [1]], 1), "quantiles": (truth.quantiles, truth.sd)}
     start = time.process_time()
     try:
-        calls = estimator(problem, factors, h, np.random.default_rng([problem.seed, 2]))
+        calls = estimator(problem, factors, truth.standard_moments, rng)
     except PMCError as error:
         row["refusal"], calls = str(error), ()
     for kind, call in zip(KINDS, calls, strict=False):
@@ -142,14 +137,17 @@ def main():
             parser.error(f"pmc_ref/_pmc/calibration.py has no {name}")
         setattr(calibration, name, float(value))
     kept = options.rows.read_text().splitlines() if options.rows and options.rows.exists() else []
-    done = {(row["estimator"], row["held_out"], row["seed"]): row for row in map(json.loads, kept)}
+    study = [options.estimator, options.held_out, options.dependent]
+    done = {row["seed"]: row for row in map(json.loads, kept) if row["study"] == study}
     rows = []
     for seed in range(*options.seeds):
-        problem = random_products.problem(seed, held_out=options.held_out)
+        problem = random_products.problem(
+            seed, held_out=options.held_out, dependent=options.dependent
+        )
         if options.ordinary and not problem.is_ordinary:
             continue
-        if not (row := done.get((options.estimator, options.held_out, seed))):
-            row = {"estimator": options.estimator, "held_out": options.held_out}
+        if not (row := done.get(seed)):
+            row = {"study": study}
             row |= score(problem, ESTIMATORS[options.estimator])
             if options.rows:
                 with options.rows.open("a") as file:

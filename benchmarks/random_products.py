@@ -26,6 +26,11 @@ class Truth:
     def second_moment(self):
         return self.mean**2 + self.sd**2
 
+    def standard_moments(self, x):
+        """Return z and z² of the standardised points, whose exact means are 0 and 1."""
+        z = (x - self.mean) / self.sd
+        return np.stack([z, z**2], axis=1)
+
 
 @dataclass(frozen=True)
 class Problem:

@@ -8,6 +8,7 @@ from scipy import stats
 
 from benchmarks import problems, random_products
 from pmc_ref import MixingError, OverlapError, product
+from pmc_ref._pmc.bias import CELLS, Design
 from pmc_ref._pmc.blocks import TupleBlocks
 from pmc_ref._pmc.components import independent_components
 from pmc_ref._pmc.readings import read_quantiles
@@ -148,8 +149,8 @@ def test_quantiles_of_spherical_t_factors(rng):
 
 def test_a_quantile_at_the_last_of_a_few_near_tuples_keeps_its_error(rng):
     points = rng.normal(size=(20, 1)).repeat(100, axis=0)
-    blocks = TupleBlocks([20, 20], [1, 1]).membership(np.tile(np.arange(20).repeat(100), (2, 1)))
-    fit = TupleFit("local", TupleSample(points, blocks), np.zeros((2, 1)))
+    blocks = TupleBlocks([20, 20], [1, 1]).membership([np.tile(np.arange(20).repeat(100), (2, 1))])
+    fit = TupleFit(Design(CELLS), TupleSample(points, blocks))
     reading = read_quantiles(fit, points.T, np.array([0.975]))
     assert reading.value == points.max()
     assert reading.stderr > 0.1 * points.std()

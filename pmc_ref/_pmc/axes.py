@@ -1,5 +1,6 @@
 """The axes along which the factors are examined, and how finely their draws resolve each."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -32,29 +33,29 @@ def find_axes(factors: Factors, *, with_windows: bool) -> tuple[list[ExaminedAxi
     """Return the axes, and the standard error of a small turn of one towards another."""
     p, cov = factors.dim, factors.geometry.cov
     columns = np.diag(np.diag(cov) ** -0.5)
-    plain = list(map(ExaminedAxis, columns, _lines(factors, columns)))
     if not with_windows or p > MOST_COLUMNS:
-        return plain, 0.0
+        return list(map(ExaminedAxis, columns, _lines(factors, columns))), 0.0
     if p == 1:
-        return [_examine(factors, columns[0], plain[0].line, 0.0)], 0.0
+        return [_examine(factors, columns[0], next(_lines(factors, columns)), 0.0)], 0.0
 
     turn = min(factors.effective.sum(), MOST_DRAWS) ** -0.5
     # Windows narrower than this share of a factor's spread would see only the axes' own error.
     limit = calibration.RESOLUTION * turn * np.sqrt(p - 1)
     # The search can miss a spike below that limit, but one in a single column is easy to look for.
-    for j, axis in enumerate(plain):
-        widths = min(limit, 0.1) * axis.line.spread * np.array([2, 1, 0.5, 0.25])
-        if any(map(axis.line.has_spike, widths[widths > _grain(factors, axis.direction)])):
-            plain[j] = replace(axis, spike=widths[0], problem=_SPIKE)
-            return plain, turn
+    for j, line in enumerate(_lines(factors, columns)):
+        widths = min(limit, 0.1) * line.spread * np.array([2, 1, 0.5, 0.25])
+        if any(map(line.has_spike, widths[widths > _grain(factors, columns[j])])):
+            axes = list(map(ExaminedAxis, columns, _lines(factors, columns)))
+            axes[j] = replace(axes[j], spike=widths[0], problem=_SPIKE)
+            return axes, turn
     directions = independent_components(factors.points, cov)
     lines = _lines(factors, directions)
     return [_examine(factors, *pair, limit) for pair in zip(directions, lines, strict=True)], turn
 
 
-def _lines(factors: Factors, directions: Array) -> list[Line]:
-    along = [directions @ (x - factors.geometry.centre).T for x in factors.points]
-    return [Line(draws, factors.times) for draws in zip(*along, strict=True)]
+def _lines(factors: Factors, directions: Array) -> Iterator[Line]:
+    for draws in zip(*factors.along(directions), strict=True):
+        yield Line(draws, factors.times)
 
 
 def _grain(factors: Factors, direction: Array) -> float:

@@ -14,9 +14,23 @@ from scipy import special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._pmc import calibration
+from pmc_ref._pmc.bias import Design, bias_covariance
+from pmc_ref._pmc.departure import Departure
 
 #: The multiples of the expected biases that are averaged over.
 MULTIPLES = 3.0 ** np.arange(-2, 4)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What the fits say of q responses, and all that is known of their errors."""
+
+    values: Array  # (q, fits)
+    noise: Array  # (q, fits, fits): their covariances
+    designs: Sequence[Design]
+    departure: Departure
+    shares: Array  # (q, p): how much each response depends on each axis
+    spreads: Array  # (q, fits): its standard deviation, which is the unit of its bias
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +42,10 @@ class Blend:
     weights: Array  # (q, fits)
 
 
-def blend(values: Array, noise: Array, bias: Array) -> Blend:
-    """Blend `values` ``(q, fits)``, given covariances ``(q, fits, fits)`` of their two errors."""
+def blend(evidence: Evidence) -> Blend:
+    """Return the best blend of the fits, and its error."""
+    values, noise = evidence.values, evidence.noise
+    bias = bias_covariance(evidence.designs, evidence.departure, evidence.shares, evidence.spreads)
     gaps = values - values[:, -1:]
 
     # 1. Blend the fits under each multiple.
@@ -53,18 +69,6 @@ def blend(values: Array, noise: Array, bias: Array) -> Blend:
     weights = np.einsum("mq,mqf->qf", posterior, weights)
     variance *= noise.any(axis=(1, 2)) | gaps.any(axis=1)  # a constant is known exactly
     return Blend(values[:, -1] + shift, np.sqrt(variance), weights)
-
-
-def bias_covariance(sizes: Array, kinds: Sequence[str]) -> Array:
-    """Turn the `sizes` ``(sources, q, fits)`` of independent sources of bias into a covariance.
-
-    Fits whose biases are of like size tend to err alike, and more so if their `kinds` are the
-    same.
-    """
-    first, second = sizes[..., np.newaxis], sizes[..., np.newaxis, :]
-    ratio = np.minimum(first, second) / (np.maximum(first, second) + 1e-300)
-    kinship = np.where(np.array(kinds)[:, np.newaxis] == kinds, 1, calibration.ACROSS_KINDS)
-    return np.asarray(kinship * (first * second * ratio**calibration.LIKENESS).sum(axis=0))
 
 
 def _steadied(cov: Array) -> Array:

@@ -1,6 +1,7 @@
 """The sampling error of a weighted mean over tuples, from each draw's influence on it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +14,26 @@ from pmc_ref._stats.blocks import TIMES_PER_BLOCK, run_length, widening
 MOST_BLOCKS = 2000
 
 
+@dataclass(frozen=True, eq=False)
+class Membership:
+    """Which of `count` blocks each draw of n tuples is in, as `labels` ``(n, draws)``."""
+
+    labels: Rows
+    count: int
+
+    def sums(self, values: Array) -> Array:
+        """Add each tuple's `values` ``(q, n)`` to all its draws' blocks, ``(q, count)``."""
+        total, draws = np.zeros((self.count, len(values))), self.labels.shape[1]
+        step = 1 + 2**18 // draws  # a part at a time keeps memory small
+        for start in range(0, len(self.labels), step):
+            blocks = self.labels[start : start + step].astype(np.int32).ravel()
+            starts = np.arange(0, len(blocks) + 1, draws, dtype=np.int32)
+            shape = (self.count, len(starts) - 1)
+            matrix = sparse.csc_array((np.ones(len(blocks)), blocks, starts), shape)
+            total += matrix @ values[:, start : start + step].T
+        return total.T
+
+
 class TupleBlocks:
     """Each factor's draws, cut into runs that are nearly independent of each other."""
 
@@ -22,21 +43,21 @@ class TupleBlocks:
         memory = max(
             max(times) - 1, max(sizes) * min(len(sizes), 20) / MOST_BLOCKS / TIMES_PER_BLOCK
         )
-        self.lengths = np.array([run_length(size, memory) for size in sizes])
+        self.lengths = np.array([run_length(size, memory) for size in sizes], np.int32)
         counts = -(-np.array(sizes) // self.lengths)
         # Block sums are centred, and a block's ends cut some of the correlation off.
         self.inflation = counts / (counts - 1) * (1 + (np.array(times) - 1) / (2 * self.lengths))
         self.shape = (len(sizes), int(counts.max()))
 
-    def membership(self, rows: Rows) -> sparse.csc_array:
-        """Return the matrix that adds each of n tuples ``(..., K, n)`` to its draws' blocks."""
+    def membership(self, pairings: Iterable[Rows]) -> Membership:
+        """Return the blocks that the draws are in, for pairings ``(..., K, n)`` laid end to end."""
         count, width = self.shape
-        block = rows.astype(np.int32, copy=False) // self.lengths[:, np.newaxis].astype(np.int32)
-        block += width * np.arange(count, dtype=np.int32)[:, np.newaxis]
-        block = block.reshape(-1, rows.shape[-1]).T
-        starts = np.arange(0, block.size + 1, block.shape[1], dtype=np.int32)
-        ones = np.ones(block.size, dtype=np.float32)
-        return sparse.csc_array((ones, block.ravel(), starts), shape=(count * width, len(block)))
+        firsts, labels = width * np.arange(count)[:, np.newaxis], []
+        for rows in pairings:
+            blocks = (rows // self.lengths[:, np.newaxis]).astype(np.min_scalar_type(count * width))
+            blocks += firsts.astype(blocks.dtype)
+            labels.append(blocks.reshape(-1, rows.shape[-1]).T.copy())
+        return Membership(np.concatenate(labels), count * width)
 
     def covariance(self, sums: Array, errors: Array) -> Array:
         """Return the fits' covariances ``(q, fits, fits)``.

@@ -34,6 +34,8 @@ class CellGrid:
         centre = factors.geometry.centre
         self.whitened = [self.unit @ (x - centre)[:, self.free].T for x in factors.points]
         self.width = self._finest_width()
+        if self.width is None:
+            self.whitened.clear()  # they are as large as the draws
 
     def pairings(self, count: int) -> Iterator[Rows]:
         """Yield a sample of the tuples that share a cell, for each of `count` shifts of the grid.
@@ -50,7 +52,7 @@ class CellGrid:
         for shift in shifts.T:
             cells, _ = self._cells(self.width, shift)
             if cells.shares.size:
-                rows = cells.sample(min(size, max(size // count, 50_000)), self.rng)
+                rows = cells.rows(cells.sample(min(size, max(size // count, 50_000)), self.rng))
                 ordered = np.sort(rows, axis=0) if len(rows) > 2 else rows
                 apart = (np.abs(np.diff(ordered, axis=0)) >= gap).all(axis=0)
                 if apart.sum() >= calibration.FEWEST_DRAWS:
@@ -65,7 +67,7 @@ class CellGrid:
             key = np.einsum("j,jn->n", self.hash, corner.astype(np.int64)) + label
             # With the row number in its low bits, a plain sort does the work of a slower argsort.
             packed = np.sort((key & -room) | np.arange(len(key)))
-            members.append(packed & (room - 1))
+            members.append((packed & (room - 1)).astype(np.int32))
             keys.append(packed & -room)
         names = keys[0][np.r_[True, keys[0][1:] != keys[0][:-1]]]
         starts = np.array([np.searchsorted(key, names) for key in keys])
@@ -95,7 +97,7 @@ class CellGrid:
             width /= max(slack ** (0.7 / (dim + 1)), 1.2)
         if finest is None:
             return None
-        rows = finest.sample(1000, self.rng)
+        rows = finest.rows(finest.sample(1000, self.rng))
         z = np.array([draws[:, row] for draws, row in zip(self.whitened, rows, strict=True)])
         return found if _surround_zero(z) else None
 

@@ -47,8 +47,8 @@ def estimate_with(
         return _terms(apply_part(discrepancy, tuples.swapaxes(0, 1), "discrepancy"))
 
     if regressor is None:
-        fits = fitter.fits_with(merge, terms, default.spread.size, calibration.OWN_PARTS_BIAS)
-        own = Estimator(fitter, fits).means(h).whole()
+        fits = fitter.fits_with(merge, terms, default.spread.size)
+        own = Estimator(fitter, fits, calibration.OWN_PARTS_BIAS).means(h).whole()
     else:
         own = _resampled(
             fitter,

@@ -18,12 +18,19 @@ _ODD, _EVEN = 72 / (8 * 3**0.5 - 9), 48 / (16 * 3**0.5 - 27)
 
 @dataclass(frozen=True, eq=False)
 class Departure:
-    """The sources of bias, each ``(p,)``, in standard deviations of the product."""
+    """The sources of bias along each axis, ``(p,)``, as squared distances."""
 
     shape: Array  # the factors are not Gaussian along the axis
-    dependence: Array  # the axes depend on each other, in ways that no correlation describes
-    beyond_quadratic: Array  # the part of that which a quadratic fit leaves
-    correlation: Array  # the axis is correlated with others, or misaligned
+    chance: Array  # the noise in that measure, within which a shape can hide
+    has_spike: Array
+    # The axes depend on each other in ways that no correlation describes:
+    skewness: Array
+    kurtosis: Array
+    hidden_shape: Array  # some factor is not Gaussian in a direction of its own
+    # These matter only to a fit that takes the axes for independent:
+    correlation: Array
+    misalignment: Array
+    misfit: float = 0.0  # a bias that even Gaussian factors would have
 
 
 def departure(
@@ -41,19 +48,19 @@ def departure(
     offset = np.c_[
         np.einsum("ki,kij,kj->k", geometry.offsets, geometry.precisions, geometry.offsets)
     ]
-    along = [np.array(draws) for draws in zip(*(line.draws for line in lines), strict=True)]
-    distance, offset_along = np.stack(list(map(_shapes, along)), axis=1)
+    directions = np.array([axis.direction for axis in axes])
+    distance, offset_along, hidden = np.stack(
+        list(map(_shapes_of_factor, factors.along(directions), factors.effective)), axis=1
+    )
     reach, reach_along = (1, 1) if extrapolate else (1 + offset / p, 1 + offset_along)
 
     def average(terms: Array) -> Array:
         return np.asarray((weights * terms).sum(axis=0).clip(0))
 
-    shape = calibration.SHAPE**2 * average(reach_along**2 * (distance - 2 * chance))
-    shape += calibration.UNSEEN_SHAPE**2 * average(reach**3 * chance)
-    # That smooth measure misses a spike, which can hold any share of the product.
-    shape = np.maximum(shape, [axis.spike < np.inf for axis in axes])
+    shape, unseen = average(reach_along**2 * (distance - 2 * chance)), average(reach**3 * chance)
+    has_spike = np.array([axis.spike < np.inf for axis in axes])
     if p == 1:
-        return Departure(np.sqrt(shape), *np.zeros((3, 1)))
+        return Departure(shape, unseen, has_spike, *[np.zeros(1)] * 5)
 
     # Among very many columns, chance alone would make some look dependent.
     threshold = calibration.CLEAR * max(np.log(p) / np.log(MOST_COLUMNS), 1) ** 2
@@ -75,18 +82,26 @@ def departure(
     # So does a kurtosis that all axes share, as those of a multivariate t do.
     shared = (weights * radial).sum(axis=0) ** 2 - threshold**2 * average(weights * 8 * noise / p)
     tails = np.maximum(shared, clear(kurtosis, (2 * p + 12) * noise, p))
-    smooth = calibration.SKEWNESS**2 * skewness + calibration.KURTOSIS**2 * tails / (1 + tails)
-    hidden = reach**2 * np.array(list(map(_shape_off_the_axes, along, factors.effective)))
-    hidden = calibration.HIDDEN_SHAPE**2 * hidden.mean(axis=0)
-    # A quadratic fit removes skewness and kurtosis to first order, so slight ones almost wholly.
-    kept = np.clip(np.sqrt(smooth), calibration.LEAST_SHARE, calibration.QUADRATIC_SHARE)
-    left = kept**2 * smooth + calibration.QUADRATIC_SHARE**2 * hidden
-
     # A turned axis takes in some of the others' spread and offsets, and its own shape is blurred.
-    misaligned = turn**2 * (2 + (p - 1) * (average(offset / p) + len(factors) * shape))
-    correlation = calibration.CORRELATION**2 * average(reach * (pairs - noise))
-    correlation += calibration.MISALIGNMENT**2 * misaligned
-    return Departure(*np.sqrt([shape, smooth + hidden, left, correlation]))
+    leaks = average(offset / p) + len(factors) * np.maximum(shape / 2, has_spike)
+    return Departure(
+        shape,
+        unseen,
+        has_spike,
+        skewness,
+        kurtosis=tails / (1 + tails),
+        hidden_shape=(reach**2 * hidden).mean(axis=0),
+        correlation=average(reach * (pairs - noise)),
+        misalignment=turn**2 * (2 + (p - 1) * leaks),
+    )
+
+
+def _shapes_of_factor(u: Array, effective: float) -> Array:
+    """Return `_shapes` of one factor's coordinates ``(p, n)``, and `_shape_off_the_axes`."""
+    shapes = np.hstack(
+        [_shapes(part) for part in np.array_split(u, min(len(u), 1 + u.size // 2**20))]
+    )
+    return np.vstack([shapes, _shape_off_the_axes(u, effective) if len(u) > 1 else [0]])
 
 
 def _shapes(u: Array) -> Array:

@@ -7,9 +7,9 @@ import numpy as np
 
 from pmc_ref._core.checks import Array, PointFunction
 from pmc_ref._pmc import calibration
-from pmc_ref._pmc.blend import Blend, bias_covariance, blend
+from pmc_ref._pmc.blend import Blend, Evidence, blend
 from pmc_ref._pmc.fits import Fitter
-from pmc_ref._pmc.readings import Reading, evaluate_near, read_means, read_quantiles
+from pmc_ref._pmc.readings import BATCH, Reading, evaluate_near, read_means, read_quantiles
 from pmc_ref._pmc.regression import TupleFit
 from pmc_ref._stats.means import effective_draws, require_mean, unit_of, unseen_error
 from pmc_ref._stats.overlap import OVERLAP_REMEDIES, overlap
@@ -39,9 +39,13 @@ class Answer:
 
 
 class Estimator:
-    """Some fits of the same factors, from which to read any number of estimates."""
+    """Some fits of the same factors, from which to read any number of estimates.
 
-    def __init__(self, fitter: Fitter, fits: Sequence[TupleFit]) -> None:
+    `misfit` is a bias that the linear fit has even for Gaussian factors.
+    """
+
+    def __init__(self, fitter: Fitter, fits: Sequence[TupleFit], misfit: float = 0.0) -> None:
+        self.departure = replace(fitter.departure, misfit=misfit)
         self.fitter, self.factors, self.fits = fitter, fitter.factors, fits
         self.samples = list(dict.fromkeys(fit.sample for fit in fits))
         #: The consensus points of the least blurred fit, which follow the product roughly.
@@ -49,11 +53,9 @@ class Estimator:
 
     def means(self, h: PointFunction | None) -> Answer:
         """Estimate E[h(X)] under the product."""
-        flat = []
-        for sample in self.samples:
-            y = evaluate_near(h, sample.points, self.factors.points)
-            flat.append(y.reshape(len(y), -1).T.astype(float, order="C"))
-        shape, dtype = y.shape[1:], y.dtype
+        example = evaluate_near(h, self.points[: self.factors.dim + 2], self.factors.points)
+        shape, dtype = example.shape[1:], example.dtype
+        flat = [self._responses(h, sample.points, example[0].size) for sample in self.samples]
         # The least blurred fit sets the units, unless h is zero throughout it.
         units = np.where(flat[-1].any(axis=1), unit_of(flat[-1].T), unit_of(flat[0].T))
         for responses in flat:
@@ -106,21 +108,29 @@ class Estimator:
         stderr = np.hypot(answer.estimate.stderr, units * steps / np.sqrt(12))
         return replace(answer, estimate=replace(answer.estimate, stderr=stderr))
 
+    def _responses(self, h: PointFunction | None, points: Array, count: int) -> Array:
+        """Return the `count` entries of h at n points, as ``(count, n)``."""
+        responses, parts = np.empty((count, len(points))), 1 + count * len(points) // BATCH
+        pairs = np.array_split(points, parts), np.array_split(responses, parts, axis=1)
+        for x, out in zip(*pairs, strict=True):
+            out[:] = evaluate_near(h, x, self.factors.points).reshape(len(x), count).T
+        return responses
+
     def _blend(self, readings: Sequence[Reading], responses: Array) -> Blend:
         """Blend the fits. Entry i varies as row i of the last fit's `responses`, going round."""
         values = np.stack([reading.value for reading in readings], axis=1)
         errors = np.stack([reading.stderr for reading in readings], axis=1)
         spreads = np.stack([reading.spread for reading in readings], axis=1)
         # A narrower fit has no less noise than a wider one of its kind, however it may look.
-        if len(self.fits) > 1 and self.fits[-1].kind == self.fits[-2].kind:
+        designs = [fit.design for fit in self.fits]
+        if len(designs) > 1 and designs[-1].kind == designs[-2].kind:
             narrowing = np.minimum(spreads[:, -1], spreads[:, -2]) / (spreads[:, -2] + 1e-300)
             errors[:, -1] = np.maximum(errors[:, -1], narrowing * errors[:, -2])
         noise = self.factors.blocks.covariance(np.stack([r.sums for r in readings], axis=1), errors)
 
         shares = np.resize(self._shares_of_axes(responses), (len(values), self.factors.dim))
-        squares = np.einsum("qp,fsp->sqf", shares, np.array([fit.biases for fit in self.fits]) ** 2)
-        sizes = np.sqrt(squares) * np.maximum(spreads, spreads[:, -1:])
-        return blend(values, noise, bias_covariance(sizes, [fit.kind for fit in self.fits]))
+        spreads = np.maximum(spreads, spreads[:, -1:])
+        return blend(Evidence(values, noise, designs, self.departure, shares, spreads))
 
     def _shares_of_axes(self, responses: Array) -> Array:
         """Return how much each response depends on each axis, ``(q, p)``, as shares of one."""
@@ -147,7 +157,7 @@ class Estimator:
         estimate = Estimate(
             (units * blended.value).reshape(shape)[()],
             (units * stderr).reshape(shape)[()],
-            method=leader.kind,
+            method=leader.design.kind,
             effective_draws=effective_draws(spread**2, stderr) or leader.effective,
             overlap=overlap(factors.clouds, factors.geometry.centre),
             extrapolated=self.fitter.grid.width is None,

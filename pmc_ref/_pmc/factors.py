@@ -1,5 +1,7 @@
 """The factors, checked and measured once, ready for any fit."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from pmc_ref._core.checks import Array
@@ -49,6 +51,10 @@ class Factors:
         for x, row, out in zip(self.points, rows, tuples, strict=True):
             x.take(row, axis=0, out=out, mode="clip")
         return tuples
+
+    def along(self, directions: Array) -> Iterator[Array]:
+        """Yield each factor's coordinates ``(directions, S)``, measured from the centre."""
+        return (directions @ (x - self.geometry.centre).T for x in self.points)
 
     def why_no_overlap(self) -> OverlapError | None:
         """Say so if a global fit would reach beyond the draws of some factor."""

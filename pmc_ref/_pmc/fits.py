@@ -16,6 +16,7 @@ import numpy as np
 from pmc_ref._core.checks import Array, brief
 from pmc_ref._pmc import calibration
 from pmc_ref._pmc.axes import find_axes
+from pmc_ref._pmc.bias import CELLS, LINEAR, QUADRATIC, TIES, WINDOWS, Design, expected_bias
 from pmc_ref._pmc.cells import CellGrid
 from pmc_ref._pmc.departure import departure
 from pmc_ref._pmc.factors import Factors
@@ -26,7 +27,7 @@ from pmc_ref.errors import OverlapError, Remedy
 
 #: Maps tuples ``(K, n, p)`` to their consensus ``(n, p)``.
 Consensus = Callable[[Array], Array]
-#: Maps tuples and their consensus to terms in D, ``(terms, n)``. The first serves the linear fit.
+#: Maps tuples and their consensus to three terms in D, ``(3, n)``. The first serves the linear fit.
 Terms = Callable[[Array, Array], Array]
 
 #: Beyond two tuples for each draw, a fit takes no more tuples than hold this many numbers.
@@ -74,45 +75,38 @@ class Fitter:
         fits = self.fits_with(geometry.consensus, geometry.terms, responses)
         return [*fits, *self._window_fits(responses)]
 
-    def fits_with(
-        self, consensus: Consensus, terms: Terms, responses: int, misfit: float = 0.0
-    ) -> list[TupleFit]:
-        """Return the fits on whole tuples. `misfit` is a bias that even Gaussian factors have."""
-        biases = np.array([np.hypot(self.departure.shape, misfit), self.departure.dependence])
-        fits = [] if self.only_cells else self._global_fits(consensus, terms, biases, responses)
+    def fits_with(self, consensus: Consensus, terms: Terms, responses: int) -> list[TupleFit]:
+        """Return the fits on whole tuples."""
+        fits = [] if self.only_cells else self._global_fits(consensus, terms, responses)
         if pairings := list(self.grid.pairings(4)):
             points = np.concatenate([consensus(tuples) for tuples in self._batches(pairings)])
-            sample = self._sample(points, np.hstack(pairings))
             sides = self.to_axes[:, self.grid.free] @ np.linalg.inv(self.grid.unit)
-            blur = self._share_of_bias(
-                (self.grid.width or 0) * np.linalg.norm(sides, axis=1), points
-            )
-            name = "local, in cells" if self.grid.free else "exact ties"
-            fits.append(TupleFit(name, sample, blur * biases))
+            widths = (self.grid.width or 0) * np.linalg.norm(sides, axis=1)
+            design = Design(CELLS if self.grid.free else TIES, widths / self._scales(points))
+            fits.append(TupleFit(design, self._sample(points, pairings)))
         if not fits:
             raise OverlapError("too few tuples agree", remedies=[Remedy("use more draws")])
         return fits
 
-    def _global_fits(
-        self, consensus: Consensus, terms: Terms, biases: Array, responses: int
-    ) -> list[TupleFit]:
+    def _global_fits(self, consensus: Consensus, terms: Terms, responses: int) -> list[TupleFit]:
         count, p, size = len(self.factors), self.factors.dim, max(self.factors.sizes)
         # Pairing adds a variance of about Kp / 2 over the number of tuples. Enough are taken that
         # it is small beside the draws' own, or beside the bias.
-        wanted = min((2 + 2 * count) * size, 12 * count * p / (biases**2).sum(axis=0).min())
+        least_bias = (expected_bias(Design(LINEAR), self.departure) ** 2).sum(axis=0).min()
+        wanted = min((2 + 2 * count) * size, 12 * count * p / least_bias)
         most = MOST_NUMBERS / max(count * p, 5 * responses, 50)
         repeats = int(np.clip(min(wanted, most) / size, 2, 30))
         pairings = list(random_pairings(self.factors.sizes, repeats, self.rng))
-        points, columns = [], []
+        points, x, done = np.empty((repeats * size, p)), np.empty((3, repeats * size)), 0
         for tuples in self._batches(pairings):
-            points.append(consensus(tuples))
-            columns.append(terms(tuples, points[-1]))
-        sample, x = self._sample(np.vstack(points), np.hstack(pairings)), np.hstack(columns)
-        del pairings, points, columns  # they are large
-        left = np.array([calibration.QUADRATIC_SHARE * biases[0], self.departure.beyond_quadratic])
+            part = slice(done, done := done + tuples.shape[1])
+            points[part] = consensus(tuples)
+            x[:, part] = terms(tuples, points[part])
+        sample, zero = self._sample(points, pairings), -x.mean(axis=1)
+        x += zero[:, np.newaxis]
         return [
-            TupleFit("global linear", sample, biases, x[:1]),
-            TupleFit("global quadratic", sample, left, x),
+            TupleFit(Design(LINEAR), sample, x[:1], zero[:1]),
+            TupleFit(Design(QUADRATIC), sample, x, zero),
         ]
 
     def _window_fits(self, responses: int) -> Iterator[TupleFit]:
@@ -125,20 +119,17 @@ class Fitter:
         wide = np.sqrt(narrow * [axis.line.widest for axis in self.axes])
         most = MOST_NUMBERS // (5 * max(count * p, responses))
         size = min(max(4 * longest, 20_000), max(most, longest // 4), max(longest, 200_000))
-        dependence = np.hypot(self.departure.dependence, self.departure.correlation)
         for widths in (wide, narrow):
             rows, u = np.empty((p, count, size), dtype=np.int32), np.empty((p, size))
             for j, (axis, width) in enumerate(zip(self.axes, widths, strict=True)):
-                pairing = axis.line.windows(width).sample(size, rng)
-                if j:  # the axes are to be independent, and the tuples come in order
-                    pairing = pairing.take(rng.permutation(size), axis=1)
-                rows[j], u[j] = pairing, axis.line.consensus(pairing)
+                windows = axis.line.windows(width)
+                places = windows.sample(size, rng)
+                # The axes are to be independent, and the tuples come in order along each.
+                order = rng.permutation(size) if j else slice(None)
+                rows[j], u[j] = windows.rows(places)[:, order], axis.line.consensus(places)[order]
             points = factors.geometry.centre + u.T @ np.linalg.inv(self.to_axes).T
-            biases = np.array(
-                [self._share_of_bias(widths, points) * self.departure.shape, dependence]
-            )
-            sample = self._sample(points, rows)
-            yield TupleFit("local, along each axis", sample, biases)
+            design = Design(WINDOWS, widths / self._scales(points))
+            yield TupleFit(design, self._sample(points, [rows]))
 
     def _batches(self, pairings: Iterable[Rows]) -> Iterator[Array]:
         """Yield the pairings' tuples, a few thousand at a time, which keeps memory small."""
@@ -147,15 +138,14 @@ class Fitter:
             for part in np.array_split(rows, max(rows.shape[1] // batch, 1), axis=1):
                 yield self.factors.tuples(part)
 
-    def _sample(self, points: Array, rows: Rows) -> TupleSample:
+    def _sample(self, points: Array, pairings: Iterable[Rows]) -> TupleSample:
         for j, lattice in self.factors.lattices.items():  # an average leaves a lattice
             points[:, j] = lattice.values[lattice.nearest(points[:, j])]
-        return TupleSample(points, self.factors.blocks.membership(rows))
+        return TupleSample(points, self.factors.blocks.membership(pairings))
 
-    def _share_of_bias(self, widths: Array, points: Array) -> Array:
-        """Return how much of the linear fit's bias is left in `points`, along each axis."""
+    def _scales(self, points: Array) -> Array:
+        """Return the width of the product's narrowest feature along each axis, which a local fit
+        with these `points` must resolve."""
         own = (points[:: 1 + len(points) // 4000] @ self.to_axes.T).std(axis=0) + 1e-300
-        scales = np.minimum([a.line.scale for a in self.axes], calibration.NARROWER_PRODUCT * own)
-        spikes = np.array([axis.spike for axis in self.axes])
-        whole = np.minimum(calibration.GLOBAL_WIDTH * scales, calibration.DETAIL * spikes)
-        return np.asarray(np.minimum(widths, whole) / whole)
+        expected = [min(axis.line.scale, axis.spike / calibration.DETAIL) for axis in self.axes]
+        return np.asarray(np.minimum(expected, calibration.NARROWER_PRODUCT * own))

@@ -15,7 +15,7 @@ Rows = NDArray[np.integer]
 def random_pairings(sizes: Sequence[int], count: int, rng: np.random.Generator) -> Iterator[Rows]:
     """Yield `count` shuffled pairings. Each uses every draw; shorter factors go round again."""
     n = max(sizes)
-    orders = [rng.permutation(size) for size in sizes]
+    orders = [rng.permutation(size).astype(np.int32) for size in sizes]
     for _ in range(count):
         rows = np.empty((len(sizes), n), dtype=np.int32)
         for row, order in zip(rows, orders, strict=True):
@@ -35,14 +35,21 @@ class Regions:
     shares: Array  # each region's share of the tuples that lie within one region
 
     def sample(self, size: int, rng: np.random.Generator) -> Rows:
-        """Give each region its share of `size` tuples, and pick their draws from it at random."""
+        """Give each region its share of `size` tuples, and pick their draws from it at random.
+
+        Returns the draws' places in `members`, ``(K, size)``.
+        """
         ends = np.floor(size * np.cumsum(self.shares) + rng.uniform(1e-6, 1 - 1e-6)).astype(np.intp)
         repeats = np.diff(ends, prepend=0)
-        rows = np.empty((len(self.members), size), dtype=np.intp)
-        for k, members in enumerate(self.members):
-            place = (rng.random(size) * self.counts[k].repeat(repeats)).astype(np.intp)
-            rows[k] = members[self.starts[k].repeat(repeats) + place]
-        return rows
+        places = np.empty((len(self.members), size), dtype=np.int32)
+        for row, starts, counts in zip(places, self.starts, self.counts, strict=True):
+            within = (rng.random(size) * counts.repeat(repeats)).astype(np.intp)
+            row[:] = starts.repeat(repeats) + within
+        return places
+
+    def rows(self, places: Rows) -> Rows:
+        """Return the pairing of the draws at these `places`."""
+        return np.array([m.take(row) for m, row in zip(self.members, places, strict=True)])
 
 
 def tuple_shares(counts: Rows) -> Array:

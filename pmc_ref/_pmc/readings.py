@@ -14,6 +14,8 @@ from pmc_ref._pmc.regression import TupleFit
 from pmc_ref._stats.means import UNSEEN_EVENTS
 from pmc_ref._stats.quantiles import quantile_errors, weighted_quantiles
 
+#: Responses are worked on about this many numbers at a time, which keeps memory small.
+BATCH = 2**20
 #: A fit's quantile function is tabulated at these probabilities, and at those asked for.
 _LEVELS = special.ndtr(np.linspace(-5, 5, 501))
 
@@ -30,10 +32,11 @@ class Reading:
 
 def read_means(fit: TupleFit, responses: Array) -> Reading:
     """Read the means of `responses` ``(q, n)`` at D = 0."""
-    parts = []
-    for rows in np.array_split(responses, min(1 + responses.size // 2**20, len(responses))):
-        gaps = rows - rows[:, :1]  # a few rows at a time keep memory small, and a constant exact
-        parts.append((rows[:, 0] + gaps @ fit.weights, gaps.std(axis=1), *fit.influence(gaps)))
+    parts, weights = [], fit.weights
+    for batch in _batches(*responses.shape):
+        first = responses[batch, 0]
+        gaps = responses[batch] - first[:, np.newaxis]  # so that a constant comes back exactly
+        parts.append((first + gaps @ weights, gaps.std(axis=1), *fit.influence(gaps)))
     value, spread, sums, variance = map(np.concatenate, zip(*parts, strict=True))
     widening = widening_of(sums)
     return Reading(value, widening * np.sqrt(variance), spread, widening[:, np.newaxis] * sums)
@@ -42,17 +45,19 @@ def read_means(fit: TupleFit, responses: Array) -> Reading:
 def read_quantiles(fit: TupleFit, x: Array, levels: Array) -> Reading:
     """Read the quantiles of the coordinates `x` ``(p, n)``. Levels vary slowest in the result."""
     grid = np.union1d(_LEVELS, levels)
-    tables = [weighted_quantiles(row, fit.weights, grid) for row in x]
+    weights = fit.weights
+    tables = [weighted_quantiles(row, weights, grid) for row in x]
 
     def inverse(chances: Array) -> Array:
         return np.transpose([np.interp(c, grid, t) for c, t in zip(chances.T, tables, strict=True)])
 
     wanted = np.repeat(levels[:, np.newaxis], len(x), axis=1)
     value, sd = inverse(wanted), x.std(axis=1)
-    is_below = x <= value[..., np.newaxis]
-    sums, variance = fit.influence(is_below.reshape(value.size, -1).astype(float))
+    batches = _batches(value.size, x.shape[1])
+    events = (x[batch % len(x)] <= value.flat[batch][:, np.newaxis] for batch in batches)
+    sums, variance = map(np.concatenate, zip(*map(fit.influence, events), strict=True))
     errors = (np.sqrt(variance) * widening_of(sums)).reshape(value.shape).clip(1 / x.shape[1])
-    if (is_last := is_below.all(axis=2)).any():  # to pass it is then an event never seen
+    if (is_last := value >= x.max(axis=1)).any():  # to pass it is then an event never seen
         errors[is_last] = UNSEEN_EVENTS / fit.effective
 
     # Where few draws lie beyond a quantile, they cannot show how long the tail is.
@@ -63,6 +68,11 @@ def read_quantiles(fit: TupleFit, x: Array, levels: Array) -> Reading:
     spread = sd * (1 + calibration.TAIL_BIAS * np.abs(scores))
     slopes = stderr.ravel() / np.sqrt(variance + 1e-100)
     return Reading(value.ravel(), stderr.ravel(), spread.ravel(), slopes[:, np.newaxis] * sums)
+
+
+def _batches(count: int, size: int) -> list[NDArray[np.intp]]:
+    """Share out the numbers of `count` rows, each of this `size`."""
+    return np.array_split(np.arange(count), min(1 + count * size // BATCH, count))
 
 
 def evaluate_near(

@@ -11,6 +11,7 @@ import numpy as np
 from pmc_ref._core.checks import Array
 from pmc_ref._pmc import calibration
 from pmc_ref._pmc.pairing import Regions, Rows, sparsity, tuple_shares
+from pmc_ref._stats.repeats import moves
 
 #: A window slides by its own width in this many steps.
 STEPS = 12
@@ -22,8 +23,8 @@ class Line:
     """One coordinate of every factor's draws."""
 
     def __init__(self, draws: Sequence[Array], times: Sequence[float]) -> None:
-        self.draws, self.times = draws, np.array(times)[:, np.newaxis]
-        self.orders = [np.argsort(u) for u in draws]
+        self.times = np.array(times)[:, np.newaxis]
+        self.orders = [np.argsort(u).astype(np.int32) for u in draws]
         self.sorted = [u[order] for u, order in zip(draws, self.orders, strict=True)]
         self.spreads = np.array([[_spread(u)] for u in self.sorted])
         precisions = self.spreads.ravel() ** -2
@@ -35,9 +36,9 @@ class Line:
         self.spread = self.scale * len(draws) ** 0.5
         self.widest = 3 * self.spread
 
-    def consensus(self, rows: Rows) -> Array:
-        """Return this coordinate of the consensus of each tuple that a pairing names."""
-        parts = zip(self.weights, self.draws, rows, strict=True)
+    def consensus(self, places: Rows) -> Array:
+        """Return this coordinate of the consensus of tuples, from their draws' `places` in order."""
+        parts = zip(self.weights, self.sorted, places, strict=True)
         return np.asarray(sum(weight * u.take(row) for weight, u, row in parts))
 
     def narrowest(self, blur: float, precision: float) -> float | None:
@@ -79,7 +80,7 @@ class Line:
     def _slide(self, width: float, steps: int) -> tuple[Rows, Rows]:
         """Return where each window begins in each factor's sorted draws, and how many it holds."""
         # Only the stretches about the narrowest factor's draws need looking at.
-        occupied = np.unique(np.floor(self.sorted[int(self.weights.argmax())] / width))
+        occupied = moves(np.floor(self.sorted[int(self.weights.argmax())] / width))
         stretches = np.unique(np.add.outer(occupied, np.arange(-2, 3)))
         edges = width * np.add.outer(stretches, np.arange(steps) / steps).ravel()
         below = np.array([u.searchsorted(edges) for u in self.sorted])

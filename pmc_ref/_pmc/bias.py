@@ -1,0 +1,65 @@
+"""The bias to expect of each kind of fit, given how far the factors depart from its assumptions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pmc_ref._core.checks import Array
+from pmc_ref._pmc import calibration
+from pmc_ref._pmc.departure import Departure
+
+LINEAR, QUADRATIC = "global linear", "global quadratic"
+CELLS, TIES, WINDOWS = "local, in cells", "exact ties", "local, along each axis"
+
+
+class Design(NamedTuple):
+    """A kind of fit, and how far its tuples reach from D = 0 along each axis, in standard
+    deviations of the product."""
+
+    kind: str
+    widths: Array | float = np.inf
+
+
+def expected_bias(design: Design, departure: Departure) -> Array:
+    """Return the bias along each axis ``(2, p)``, in standard deviations of the product.
+
+    The first row comes from the factors' shapes along the axis, and the second from dependence
+    between the axes.
+    """
+    # The squares of the linear fit's biases. A spike can hold any share of the product.
+    shape = calibration.SHAPE**2 * departure.shape + calibration.UNSEEN_SHAPE**2 * departure.chance
+    shape = np.maximum(shape, departure.has_spike) + departure.misfit**2
+    smooth = calibration.SKEWNESS**2 * departure.skewness
+    smooth += calibration.KURTOSIS**2 * departure.kurtosis
+    hidden = calibration.HIDDEN_SHAPE**2 * departure.hidden_shape
+
+    if design.kind == QUADRATIC:
+        # It removes skewness and kurtosis to first order, so slight ones almost wholly.
+        share = calibration.QUADRATIC_SHARE**2
+        kept = np.clip(smooth, calibration.LEAST_SHARE**2, share)
+        return np.sqrt([share * shape, kept * smooth + share * hidden])
+    blur = np.minimum(design.widths / calibration.GLOBAL_WIDTH, 1)
+    if design.kind == WINDOWS:  # it takes the axes for independent, however narrow its windows
+        crossed = calibration.CORRELATION**2 * departure.correlation
+        crossed += calibration.MISALIGNMENT**2 * departure.misalignment
+        return np.sqrt([blur**2 * shape, smooth + hidden + crossed])
+    return np.asarray(blur * np.sqrt([shape, smooth + hidden]))
+
+
+def bias_covariance(
+    designs: Sequence[Design], departure: Departure, shares: Array, spreads: Array
+) -> Array:
+    """Return the covariances ``(q, fits, fits)`` of the fits' biases, for q responses.
+
+    `shares` ``(q, p)`` says how much each response depends on each axis, and `spreads`
+    ``(q, fits)`` how much it varies. Fits whose biases are of like size tend to err alike, and more
+    so if they are of one kind.
+    """
+    by_axis = np.array([expected_bias(design, departure) for design in designs])
+    sizes = np.sqrt(np.einsum("qp,fsp->sqf", shares, by_axis**2)) * spreads
+    first, second = sizes[..., np.newaxis], sizes[..., np.newaxis, :]
+    ratio = np.minimum(first, second) / (np.maximum(first, second) + 1e-300)
+    kinds = np.array([design.kind for design in designs])
+    kinship = np.where(kinds[:, np.newaxis] == kinds, 1, calibration.ACROSS_KINDS)
+    return np.asarray(kinship * (first * second * ratio**calibration.LIKENESS).sum(axis=0))
