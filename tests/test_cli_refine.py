@@ -78,6 +78,12 @@ def test_wrong_values_are_refused_and_can_be_replaced(spoil, message, command):
     assert "round 3" in command(COMMAND, 3)
 
 
+def test_a_parameter_named_id_is_refused(command):
+    for site in CENTRES:
+        pd.read_csv(f"{site}.csv").set_axis(["id"], axis=1).to_csv(f"{site}.csv", index=False)
+    assert "a parameter is named id" in command(f"{COMMAND} --columns id", 2)
+
+
 def test_another_run_or_another_site_is_refused(command):
     command(COMMAND, 3)
     answer_all(1)

@@ -43,3 +43,9 @@ def precision_weights(covs: Array) -> tuple[Array, Array]:
     precisions = inverse(covs)
     cov = inverse(precisions.sum(axis=0))
     return cov @ precisions, cov
+
+
+def multiply_gaussians(means: Array, covs: Array) -> tuple[Array, Array]:
+    """Return the mean and covariance of the product of Gaussians ``(K, p)`` and ``(K, p, p)``."""
+    weights, cov = precision_weights(covs)
+    return means[0] + np.einsum("kij,kj->i", weights, means - means[0]), (cov + cov.T) / 2

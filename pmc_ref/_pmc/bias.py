@@ -30,21 +30,20 @@ def expected_bias(design: Design, departure: Departure) -> Array:
     # The squares of the linear fit's biases. A spike can hold any share of the product.
     shape = calibration.SHAPE**2 * departure.shape + calibration.UNSEEN_SHAPE**2 * departure.chance
     shape = np.maximum(shape, departure.has_spike) + departure.misfit**2
-    smooth = calibration.SKEWNESS**2 * departure.skewness
-    smooth += calibration.KURTOSIS**2 * departure.kurtosis
-    hidden = calibration.HIDDEN_SHAPE**2 * departure.hidden_shape
-
+    dependence = (
+        calibration.SKEWNESS**2 * departure.skewness
+        + calibration.KURTOSIS**2 * departure.kurtosis
+        + calibration.HIDDEN_SHAPE**2 * departure.hidden_shape
+    )
+    # A local fit keeps a share of them in proportion to its width.
+    share = np.minimum(design.widths / calibration.GLOBAL_WIDTH, 1)
     if design.kind == QUADRATIC:
-        # It removes skewness and kurtosis to first order, so slight ones almost wholly.
-        share = calibration.QUADRATIC_SHARE**2
-        kept = np.clip(smooth, calibration.LEAST_SHARE**2, share)
-        return np.sqrt([share * shape, kept * smooth + share * hidden])
-    blur = np.minimum(design.widths / calibration.GLOBAL_WIDTH, 1)
+        share *= calibration.QUADRATIC_SHARE
     if design.kind == WINDOWS:  # it takes the axes for independent, however narrow its windows
-        crossed = calibration.CORRELATION**2 * departure.correlation
-        crossed += calibration.MISALIGNMENT**2 * departure.misalignment
-        return np.sqrt([blur**2 * shape, smooth + hidden + crossed])
-    return np.asarray(blur * np.sqrt([shape, smooth + hidden]))
+        dependence += calibration.CORRELATION**2 * departure.correlation
+        dependence += calibration.MISALIGNMENT**2 * departure.misalignment
+        return np.sqrt([share**2 * shape, dependence])
+    return np.asarray(share * np.sqrt([shape, dependence]))
 
 
 def bias_covariance(
@@ -53,13 +52,10 @@ def bias_covariance(
     """Return the covariances ``(q, fits, fits)`` of the fits' biases, for q responses.
 
     `shares` ``(q, p)`` says how much each response depends on each axis, and `spreads`
-    ``(q, fits)`` how much it varies. Fits whose biases are of like size tend to err alike, and more
-    so if they are of one kind.
+    ``(q, fits)`` how much it varies. Fits of one kind err alike, and others nearly so.
     """
     by_axis = np.array([expected_bias(design, departure) for design in designs])
     sizes = np.sqrt(np.einsum("qp,fsp->sqf", shares, by_axis**2)) * spreads
-    first, second = sizes[..., np.newaxis], sizes[..., np.newaxis, :]
-    ratio = np.minimum(first, second) / (np.maximum(first, second) + 1e-300)
     kinds = np.array([design.kind for design in designs])
-    kinship = np.where(kinds[:, np.newaxis] == kinds, 1, calibration.ACROSS_KINDS)
-    return np.asarray(kinship * (first * second * ratio**calibration.LIKENESS).sum(axis=0))
+    correlation = np.where(kinds[:, np.newaxis] == kinds, 1, calibration.ACROSS_KINDS)
+    return np.asarray(correlation * np.einsum("sqf,sqg->qfg", sizes, sizes))

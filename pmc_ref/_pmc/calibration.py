@@ -7,27 +7,25 @@ of large errors. ``python -m benchmarks.calibration product --set NAME=VALUE`` s
 
 # The linear fit's bias, for each unit of what `departure` measures.
 #: A factor's shape along an axis, as its chi-squared distance from a Gaussian.
-SHAPE = 0.75
+SHAPE = 2.3
 #: Shape too slight to see, in standard errors of that distance.
-UNSEEN_SHAPE = 0.38
+UNSEEN_SHAPE = 0.32
 #: Skewness and kurtosis of the normal scores, which show dependence between the axes. They count
 #: where they exceed chance by `CLEAR` standard errors.
-SKEWNESS, KURTOSIS, CLEAR = 0.5, 0.18, 2.0
+SKEWNESS, KURTOSIS, CLEAR = 0.83, 0.31, 2.0
 #: A factor's shape in a direction of its own, beyond this many times p / n, which a search finds
 #: by chance in n Gaussian draws.
-HIDDEN_SHAPE, SEARCH_CHANCE = 3.0, 3.0
+HIDDEN_SHAPE, SEARCH_CHANCE = 5.4, 3.0
 #: Correlation between the axes. It biases only the fits that take them for independent.
-CORRELATION = 1.3
+CORRELATION = 1.4
 #: Error in the axes themselves, which biases the same fits.
-MISALIGNMENT = 0.8
+MISALIGNMENT = 1.3
 
 #: The share of the linear fit's bias that the quadratic fit keeps.
-QUADRATIC_SHARE = 0.7
-#: Of a slight dependence between the axes, it keeps as little as this.
-LEAST_SHARE = 0.3
+QUADRATIC_SHARE = 0.64
 #: A local fit keeps a share in proportion to its width, and all of it at this many standard
 #: deviations of the product.
-GLOBAL_WIDTH = 7.0
+GLOBAL_WIDTH = 12.0
 #: Those are the ones that Gaussian factors would give, but at most this many times the fit's own.
 NARROWER_PRODUCT = 2.0
 #: A response takes the biases of the axes that explain it, and this share more from all alike.
@@ -35,13 +33,11 @@ UNEXPLAINED = 0.02
 #: A quantile's bias grows by this share for each standard deviation that it lies from the median.
 TAIL_BIAS = 0.75
 
-#: Two fits' biases have a correlation of the ratio of their sizes to this power, ...
-LIKENESS = 0.28
-#: ... times this, if they are of different kinds.
-ACROSS_KINDS = 0.75
+#: The correlation between the biases of fits of different kinds.
+ACROSS_KINDS = 0.5
 #: All biases may be a multiple of what was expected. The multiple's logarithm has Student's
 #: distribution, with this scale and these degrees of freedom.
-SURPRISE, SURPRISE_FREEDOM = 0.57, 5
+SURPRISE, SURPRISE_FREEDOM = 0.85, 5
 #: Where the probability beyond a quantile is all noise, its tail may be this much of a normal one.
 TAIL_NOISE = 0.4
 

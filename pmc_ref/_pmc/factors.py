@@ -14,7 +14,7 @@ from pmc_ref._pmc.pairing import Rows
 from pmc_ref._stats.factor import prepare
 from pmc_ref._stats.overlap import describe, require_common_range, require_overlap
 from pmc_ref._stats.weights import unweighted
-from pmc_ref.errors import OverlapError, PMCError, Remedy, concerning
+from pmc_ref.errors import OverlapError, Remedy, concerning
 
 EXTRAPOLATE = Remedy("if you know that the factors are Gaussian, extrapolate", "extrapolate=True")
 
@@ -26,12 +26,12 @@ class Factors:
         self.names, self.dim = given[0].names, given[0].points.shape[1]
         self.column, self.notes = given[0].column, notes_on(given)
         self.clouds, self.times, chains = [], [], []
+        fewest = 20 + 5 * self.dim, 2 * self.dim
         for k, draws in enumerate(given):
             with concerning(k) as name:
                 draws = unweighted(draws, name)
                 self.clouds.append(describe(draws, name))
-                draws, time = prepare(draws, name, rng, given[k - 1])
-                _require_enough(len(draws.points), time, self.dim, name)
+                draws, time = prepare(draws, name, rng, fewest, given[k - 1])
             chains.append(draws)
             self.times.append(time)
         self.points = [draws.points for draws in chains]
@@ -64,11 +64,3 @@ class Factors:
         except OverlapError as error:
             return OverlapError(error.cause, error.factors, remedies=[*error.remedies, EXTRAPOLATE])
         return None
-
-
-def _require_enough(size: int, time: float, p: int, name: str) -> None:
-    if size < (needed := 20 + 5 * p) or size / time < 2 * p:
-        raise PMCError(
-            f"{name} has too few draws: {size} ({size / time:.0f} effective), for {p} columns; an "
-            f"honest error bar needs at least {needed} ({2 * p} effective)"
-        )

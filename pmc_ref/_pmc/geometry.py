@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pmc_ref._core.checks import Array
-from pmc_ref._core.linalg import inverse, precision_weights
+from pmc_ref._core.linalg import inverse, multiply_gaussians, precision_weights
 from pmc_ref._draws import Draws
 from pmc_ref._stats.overlap import Cloud, moments
 from pmc_ref.errors import PMCError
@@ -54,12 +54,10 @@ class Geometry:
 
 def geometry(factors: Sequence[Draws], clouds: Sequence[Cloud]) -> Geometry:
     """Work out the default consensus and terms for these factors."""
-    precisions = inverse(np.array([cloud.cov for cloud in clouds]))
-    means = np.array([cloud.mean for cloud in clouds])
-    cov = inverse(precisions.sum(axis=0))
-    centre = means[0] + cov @ np.einsum("kij,kj->i", precisions, means - means[0])
+    means, covs = np.array([c.mean for c in clouds]), np.array([c.cov for c in clouds])
+    centre, cov = multiply_gaussians(means, covs)
     halves = np.array([_half_cov(*pair) for pair in zip(factors, clouds, strict=True)])
-    return Geometry(centre, cov, precision_weights(halves)[0], precisions, means - centre)
+    return Geometry(centre, cov, precision_weights(halves)[0], inverse(covs), means - centre)
 
 
 def _half_cov(factor: Draws, cloud: Cloud) -> Array:

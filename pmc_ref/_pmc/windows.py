@@ -37,7 +37,7 @@ class Line:
         self.widest = 3 * self.spread
 
     def consensus(self, places: Rows) -> Array:
-        """Return this coordinate of the consensus of tuples, from their draws' `places` in order."""
+        """Return this coordinate of each tuple's consensus, from its draws' `places` in order."""
         parts = zip(self.weights, self.sorted, places, strict=True)
         return np.asarray(sum(weight * u.take(row) for weight, u, row in parts))
 

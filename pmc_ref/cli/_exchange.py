@@ -30,6 +30,11 @@ class Exchange:
     """Stands in for the sites: each call returns the next round's values, if they have all come."""
 
     def __init__(self, folder: Path, names: list[str], count: int) -> None:
+        if "id" in names:
+            raise PMCError(
+                "a parameter is named id, as is the column that numbers the points",
+                remedies=[Remedy("rename the parameter")],
+            )
         self.folder, self.names, self.count = folder, names, count
         self.number = 0
         self.sites: list[Path] = []

@@ -97,9 +97,10 @@ def _refuse_clashes(options: Namespace) -> None:
         raise PMCError("--starts needs --target: the starts are exact draws of it")
     if options.starts and options.allowed:
         raise PMCError("--allowed needs whole chains: a few steps from --starts show too little")
-    if options.runs and (options.starts or options.independent):
+    if options.runs and (options.starts or options.independent or options.independent_reference):
         raise PMCError(
-            "--runs judges whole runs, so it goes with neither --starts nor --independent"
+            "--runs judges whole runs, so it goes with neither --starts nor --independent, nor "
+            "with --independent-reference"
         )
 
 

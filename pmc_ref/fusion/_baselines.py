@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pmc_ref._core.checks import Array, check_rng
-from pmc_ref._core.linalg import precision_weights
+from pmc_ref._core.linalg import multiply_gaussians, precision_weights
 from pmc_ref._draws import Columns, Draws, FactorsLike
 from pmc_ref._draws.factors import as_factors
 from pmc_ref._stats.overlap import moments
@@ -49,8 +49,8 @@ def consensus_monte_carlo(
     0.8
     """
     check_rng(rng)
-    points, weights, _ = _gaussians(as_factors(samples, columns))
-    size, pairs = min(map(len, points)), zip(points, weights, strict=True)
+    points, covs = _draws_and_covariances(as_factors(samples, columns))
+    size, pairs = min(map(len, points)), zip(points, precision_weights(covs)[0], strict=True)
     return np.asarray(sum(rng.permutation(x)[:size] @ weight.T for x, weight in pairs))
 
 
@@ -86,19 +86,16 @@ def gaussian_product(samples: FactorsLike, *, columns: Columns = None) -> "Targe
     """
     from pmc_ref import targets
 
-    points, weights, cov = _gaussians(as_factors(samples, columns))
-    means = [x.mean(axis=0) for x in points]
-    return targets.gaussian(np.einsum("kij,kj->i", weights, means), cov)
+    points, covs = _draws_and_covariances(as_factors(samples, columns))
+    return targets.gaussian(*multiply_gaussians(np.array([x.mean(axis=0) for x in points]), covs))
 
 
-def _gaussians(factors: list[Draws]) -> tuple[list[Array], Array, Array]:
-    """Return each factor's draws without weights, the consensus weights ``(K, p, p)``, and the
-    covariance of the product."""
+def _draws_and_covariances(factors: list[Draws]) -> tuple[list[Array], Array]:
+    """Return each factor's draws without weights, and their covariances ``(K, p, p)``."""
     points, covs = [], []
     for k, factor in enumerate(factors):
         with concerning(k) as name:
             draws = unweighted(factor, name)
             covs.append(moments(draws, name)[1])
         points.append(draws.points)
-    weights, cov = precision_weights(np.array(covs))
-    return points, weights, (cov + cov.T) / 2
+    return points, np.array(covs)

@@ -17,6 +17,12 @@ Bounds: TypeAlias = (
     Interval | Sequence[Interval | None] | Mapping[str, Interval] | Mapping[int, Interval] | None
 )
 
+#: Draws come near a bound if they end within this many standard deviations of it.
+NEAR = 2.0
+#: They crowd against it if more than this many are within this many standard deviations of it. A
+#: smooth tail that ends nearby does so about once in a thousand times.
+CROWD, CROWDED = 5, 0.05
+
 
 def as_bounds(bounds: Bounds, draws: Draws, name: str) -> Array:
     """Return ``(low, high)`` for each column, with infinite open ends, and check the draws."""
@@ -77,15 +83,27 @@ def from_line(y: Array, low: float, high: float) -> Array:
 def likely_supports(column: Array, low: float, high: float) -> list[tuple[float, float]]:
     """Return the intervals and half-lines, made of these bounds, whose ends the draws come near.
 
-    Scales and probabilities often come without their bounds, so 0 and 1 count too.
+    Scales and probabilities often come without their bounds, so 0 and 1 count too if the draws
+    crowd against them. A smooth tail may well end near one by chance, and the product lie past it.
     """
-    least, most, reach = column.min(), column.max(), 2 * column.std()
-    if least >= 0:
-        low, high = max(low, 0), min(high, 1) if most <= 1 else high
-    elif most <= 0:
-        high = min(high, 0)
-    near = (low if least - low < reach else -np.inf), (high if high - most < reach else np.inf)
+    ordered, sd = np.sort(column), column.std()
+    floor, ceiling = natural_bounds(ordered[0], ordered[-1], sd)
+    if ordered[CROWD] - floor < CROWDED * sd:
+        low = max(low, floor)
+    if ceiling - ordered[-1 - CROWD] < CROWDED * sd:
+        high = min(high, ceiling)
+    near = (
+        low if ordered[0] - low < NEAR * sd else -np.inf,
+        high if high - ordered[-1] < NEAR * sd else np.inf,
+    )
     return sorted({near, (low, high)}) if np.isfinite(near).any() else []
+
+
+def natural_bounds(least: float, most: float, sd: float) -> tuple[float, float]:
+    """Return the ends of a scale or a probability, as far as draws with this range come near."""
+    low = 0 if 0 <= least < NEAR * sd else -np.inf
+    end = 1 if least >= 0 else 0
+    return low, (end if 0 <= end - most < NEAR * sd else np.inf)
 
 
 def off_edges(column: Array, low: float, high: float) -> Array:

@@ -1,7 +1,8 @@
 """Every constant that shapes fusion's choice of model, its error bars or its refusals.
 
-They were set on the tuning seeds and families of ``benchmarks.calibration``. Gains in log
-likelihood are totals over the effective draws.
+They were set on the tuning seeds and families of the random products. Those of the error bar are
+rounded from ``python -m benchmarks.fit_constants fusion``, which also shows what each one does.
+Gains in log likelihood are totals over the effective draws.
 """
 
 # Choosing a model ---------------------------------------------------------------------------------
@@ -28,24 +29,35 @@ POOLING_EVIDENCE = 4.0
 #: are then free, which is enough to show a kink.
 FLEXIBLE_PENALTY = 0.001
 #: A misfit too small for one factor to show adds up over K factors, while noise grows like √K.
-#: With this many other factors, the estimate is halfway between the chosen and the flexible fits.
+#: With this many others like it, the estimate is halfway between the chosen and the flexible fits.
 HALFWAY_FACTORS = 4.0
 
 # The error bar ------------------------------------------------------------------------------------
 
-#: A flexible spline is still smoother than a kink. Its own bias is taken to be this share of the
-#: bias that it removed.
-REMAINING_BIAS = 0.5
+#: A direction's variance, over the one that maximum likelihood would reach with the density known.
+DIRECTION_VARIANCE = 2.0
+#: A flexible spline is still smoother than a kink. Its own squared bias is taken to be this share
+#: of the one that it removed.
+FLEXIBLE_BIAS = 0.25
+#: The squared distance to the richer polynomials counts this much, as they overshoot far out.
+RICHER_BIAS = 0.5
 #: Noise in the terms that were left out can cancel a bias of its own size. This share of its
 #: variance is counted.
-HIDDEN_BIAS = 0.3
+HIDDEN_BIAS = 0.6
 #: Of that variance, at most this multiple of the sampling variance counts. More comes only from
 #: the many terms across directions, which together have been tested and found small.
 MOST_HIDDEN = 3.0
+#: A polynomial that leaves a divergence of d gets the curvature wrong, by a share whose square is
+#: this many times d.
+CURVATURE_BIAS = 0.5
+#: Splines along two turned directions can mimic a curved ridge, of which the polynomial then sees
+#: little. Its divergence counts this many times in the same way.
+CROSSED_BIAS = 10.0
+#: A mixture follows a smooth shape in several columns only roughly. Its squared bias is this many
+#: times its variance.
+MIXTURE_BIAS = 1.8
 #: The richer fit's polynomial may rise this far above the chosen one's greatest value at a draw.
 RICHER_ROOM = 2.0
-#: A direction's variance, over the one that maximum likelihood would reach with the density known.
-DIRECTION_VARIANCE = 2.0
 #: The richer fits answer for up to this share of h's deviations lying where a factor has no draws.
 UNSEEN_SHARE = 2 / 3
 

@@ -118,7 +118,7 @@ def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
     # 4. Use a mixture if it predicts the draws better. Past two columns it follows smooth shapes
     # worse than its likelihood suggests, so it must win clearly, and against a poor polynomial.
     if p <= 2:
-        worth_trying = bool(fit.warp.splines) or fit.model.is_dependent
+        worth_trying = bool(fit.warp.splines) if p == 1 else fit.model.is_dependent
         margin = (p - 1) * EVIDENCE / searched
     else:
         worth_trying = fit.remainder > MILD_DIVERGENCE / 10
@@ -192,18 +192,15 @@ def _fit_polynomial(
     warp, splines, score = candidate
     warped = replace(blocks, z=warp(blocks.z)[0])
     base, remainder = gaussian(warped.z), 0.0
-    model, richer = fit_tilt(base, warped, radial=bool(warp.student))
-    if model.is_dependent:
-        quadratic = model.basis.levels[0][0]
+    model, richer = fit_tilt(base, warped)
+    if model.tilted:
         # Normalise the tilt by importance sampling from the Gaussian.
         tilts = model.tilt(base.sample(20_000, rng=rng)).clip(max=model.cap)
         gain = model.tilt(warped.z).mean() - special.logsumexp(tilts, b=1 / len(tilts))
-        score += max(gain - (len(model.coefficients) - quadratic) / blocks.effective, 0)
+        score += max(gain - (model.degrees > 2).sum() / blocks.effective, 0)
         if warp.active or not is_quartic(base, warped):
             # A polynomial that has much to correct leaves as much uncorrected.
-            terms, noise = model.coefficients[quadratic:], model.noise[:, quadratic:]
-            divergence = max(float((terms**2).sum() - (noise**2).sum()) / 2, 0)
-            remainder = divergence**2 / (divergence + MILD_DIVERGENCE)
+            remainder = model.divergence**2 / (model.divergence + MILD_DIVERGENCE)
             score -= REMAINDER_PRICE * remainder
     details = tuple(
         spline.detail(j, None if j in warp.splines else partial(warp.beta, j))

@@ -19,6 +19,7 @@ from pmc_ref._stats.overlap import (
 )
 from pmc_ref.errors import OverlapError, PMCError, Remedy
 from pmc_ref.fusion._blocks import common_blocks
+from pmc_ref.fusion._bounds import natural_bounds
 from pmc_ref.fusion._constants import FEWEST_DRAWS, HALFWAY_FACTORS, MOST_HELD_BACK, MOST_UNSEEN
 from pmc_ref.fusion._integrate import LogDensity, NoMassError, integrate
 from pmc_ref.fusion._points import WeightedPoints
@@ -112,6 +113,12 @@ class Integrand:
                 Mixture(rough.weights, rough.means[:, j], rough.covs[:, j][..., j])
             )
             boxes += [s.bounds[j], s._fit.warp.support[j]]
+        #: The range of all the factors' draws together.
+        self.least = np.min([cloud.low for cloud in self.clouds], axis=0)
+        self.most = np.max([cloud.high for cloud in self.clouds], axis=0)
+        # Where no factor has a draw past 0 or 1, h and the prior need not be defined there.
+        sds = np.sqrt(np.max([np.diag(cloud.cov) for cloud in self.clouds], axis=0))
+        boxes.append(np.array(list(map(natural_bounds, self.least, self.most, sds))))
         self.low, self.high = np.max(boxes, axis=0)[:, 0], np.min(boxes, axis=0)[:, 1]
         fits = [factor.fit for factor in self.factors]
         plain = {
@@ -132,8 +139,7 @@ class Integrand:
     def held_back(self, x: Array) -> Array:
         """Return how far the exact terms rise past the range of all the draws. The fits are only
         a guess there, which a known factor or a division by the prior must not blow up."""
-        low = np.min([cloud.low for cloud in self.clouds], axis=0)
-        high = np.max([cloud.high for cloud in self.clouds], axis=0)
+        low, high = self.least, self.most
         rise, past = np.zeros(len(x)), ((x < low) | (x > high)).any(axis=1)
         if past.any():
             there, at_edge = self._exact_terms(x[past]), self._exact_terms(x[past].clip(low, high))

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from pmc_ref._core.checks import Array
-from pmc_ref._core.linalg import inverse
+from pmc_ref._core.linalg import multiply_gaussians
 from pmc_ref._stats.mixtures import Mixture
 from pmc_ref.fusion._integrate import LogDensity
 
@@ -22,9 +22,7 @@ VALLEY = 0.5
 
 def gaussian_product(means: Array, covs: Array) -> Mixture:
     """Multiply Gaussians with means ``(K, p)`` and covariances ``(K, p, p)``."""
-    precisions = inverse(covs)
-    cov = inverse(precisions.sum(axis=0))
-    mean = means[0] + cov @ np.einsum("kij,kj->i", precisions, means - means[0])
+    mean, cov = multiply_gaussians(means, covs)
     return Mixture(np.ones(1), mean[None], cov[None])
 
 

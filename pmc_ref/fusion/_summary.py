@@ -173,7 +173,7 @@ def summarize(
 
 def fit_summary(draws: Draws, bounds: Bounds, rng: np.random.Generator, name: str) -> Summary:
     """Do the work of `summarize`, calling the factor `name` in messages."""
-    n, p = draws.points.shape
+    p = draws.points.shape[1]
     if p > _storage.MAX_DIM:
         raise PMCError(
             f"{name} has {p} columns, and fusion takes at most {_storage.MAX_DIM}",
@@ -187,10 +187,9 @@ def fit_summary(draws: Draws, bounds: Bounds, rng: np.random.Generator, name: st
     draws = unweighted(draws, name)
     cloud = describe(draws, name)
     _require_continuous(draws, name)
-    chains, time = prepare(draws, name, rng)
+    chains, time = prepare(draws, name, rng, fewest=(max(100, 10 * p), 5 * p))
     draws = unround(chains, rng)
     n = len(draws.points)
-    _require_enough(n, p, time, name)
     effective = n / time
     run = run_length(n, time)
     fit = fit_density(Blocks.deal(draws.points, effective, run), limits, rng)
@@ -204,6 +203,7 @@ def _blur(cloud: Cloud) -> Cloud:
     """Round the extremes outwards, so that they are no draw's own values."""
     unit = np.sqrt(np.diag(cloud.cov)) / 100
     low, high = np.floor(cloud.low / unit) * unit, np.ceil(cloud.high / unit) * unit
+    high = np.where(cloud.high <= 1, np.minimum(high, 1), high)  # a probability stays one
     return replace(cloud, low=low, high=high, radii=np.round(cloud.radii, 3))
 
 
@@ -219,11 +219,3 @@ def _require_continuous(draws: Draws, name: str) -> None:
                     Remedy("save the draws with more digits if they were rounded"),
                 ],
             )
-
-
-def _require_enough(n: int, p: int, time: float, name: str) -> None:
-    if n < (needed := max(100, 10 * p)) or n / time < 5 * p:
-        raise PMCError(
-            f"{name} has too few draws: {n}, worth {n / time:.0f} independent ones; to fit {p} "
-            f"columns it needs {needed}, worth {5 * p}"
-        )

@@ -11,7 +11,7 @@ from scipy import linalg, special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._stats.mixtures import Mixture
-from pmc_ref.fusion._basis import Basis, affordable_basis, basis
+from pmc_ref.fusion._basis import MOST_TERMS, Basis, affordable_basis, basis, basis_size
 from pmc_ref.fusion._blocks import BLOCKS, Blocks, rounded
 from pmc_ref.fusion._constants import LEVEL_ALPHA, RICHER_ROOM
 
@@ -95,6 +95,14 @@ class Tilted:
         """Whether there are terms past the radial ones, which tie the coordinates together."""
         return len(self.axes) > 1 and len(self.coefficients) > self.basis.radial.stop
 
+    @property
+    def divergence(self) -> float:
+        """The Kullback-Leibler divergence from one Gaussian that the terms past the quadratics
+        hold, less their noise."""
+        higher = self.degrees > 2
+        squares = (self.coefficients[higher] ** 2).sum() - (self.noise[:, higher] ** 2).sum()
+        return max(float(squares) / 2, 0)
+
     def covariances(self, z: Array, weighted: Array) -> Array:
         """Return Cov(T, h), given weight × (h - mean) at the points `z`. It is the derivative of
         h's mean by θ, which only error bars use, so single precision is enough."""
@@ -102,16 +110,13 @@ class Tilted:
         return np.asarray(sum(t @ single[part] for part, t in self.terms(z, np.float32)), float)
 
 
-def fit_tilt(
-    base: Mixture, blocks: Blocks, *, radial: bool = False, terms: Basis | None = None
-) -> tuple[Tilted, Tilted]:
+def fit_tilt(base: Mixture, blocks: Blocks, terms: Basis | None = None) -> tuple[Tilted, Tilted]:
     """Add to `base` the levels of `terms` that the draws call for, each shrunk by its noise.
 
-    Also returns a richer fit, with all the terms. `radial` says that the weight of the tails was
-    fitted already, so that its noise must be counted.
+    Also returns a richer fit, with all the terms.
     """
     m, p = base.means.shape
-    affordable = blocks.effective / 2 if m == 1 else min(blocks.effective / 10, 400) / m
+    affordable = blocks.effective / 2 if m == 1 else min(blocks.effective / 10, MOST_TERMS) / m
     terms = terms or affordable_basis(p, affordable)
     zeros = np.zeros((1 + BLOCKS, m * terms.size))
     blank = Tilted(base, np.eye(p), terms.degree, terms.joint, zeros[0], np.inf, zeros[1:])
@@ -140,8 +145,6 @@ def fit_tilt(
             errors = divide(residuals(divide(gains * (positions < start), True)))[:, start:end]
             if (ratio := gain / max(expected, (errors**2).sum())) > bar:
                 keep[:end] = np.maximum(keep[:end], 1 - 1 / ratio)  # James-Stein shrinkage
-    if radial:
-        keep[terms.radial] = 1
     errors = divide(residuals(divide(keep * gains, True)))
 
     def shrunk(keep: Array) -> Tilted:
@@ -159,13 +162,11 @@ def fit_tilt(
 
 
 def is_quartic(base: Mixture, blocks: Blocks) -> bool:
-    """Tell whether all terms up to degree 4 can be fitted, and the draws ask for no others."""
+    """Tell whether all terms up to degree 6 can be fitted, and the draws ask for none past 4."""
     p = base.means.shape[1]
-    quartic = affordable_basis(p, blocks.effective / 2)
-    if quartic.joint < 4:
+    if basis_size(p, 6, 6) > min(blocks.effective / 2, MOST_TERMS):
         return False
-    model = fit_tilt(base, blocks, terms=basis(p, 6, 6 if p <= 3 else 4))[0]
-    return len(model.coefficients) <= quartic.size
+    return bool(fit_tilt(base, blocks, basis(p, 6, 6))[0].degrees.max() <= 4)
 
 
 def _score_matching(model: Tilted, blocks: Blocks) -> Equations:

@@ -13,13 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array
-from pmc_ref.fusion._constants import (
-    DIRECTION_VARIANCE,
-    HIDDEN_BIAS,
-    MOST_HIDDEN,
-    REMAINING_BIAS,
-    UNSEEN_SHARE,
-)
+from pmc_ref.fusion import _constants as constants
 from pmc_ref.fusion._fit import Fit
 from pmc_ref.fusion._points import WeightedPoints
 from pmc_ref.fusion._splines import hats
@@ -31,6 +25,24 @@ class Factor(NamedTuple):
     fit: Fit
     order: NDArray[np.intp]
     effective: float
+
+
+class Shifts(NamedTuple):
+    """What errors in the fits do to q means. Each field adds up over the factors.
+
+    Adding the blocks of different factors allows for a shared seed. Adding the distances to richer
+    fits shows a bias that no single factor's draws could.
+    """
+
+    noise: Array  # (blocks, q): how far each block of draws moved the means
+    flexible: Array  # (1 + blocks, q): how far the flexible fit would, and then the noise in that
+    richer: Array  # (1 + blocks, q): the same for the richer polynomial
+    curvature: Array  # (q,): the shift if the curvature is off by the root of the remainder
+    crossed: Array  # (q,): the same for the dependence between turned, warped directions
+    # These are variances, (q,):
+    directions: Array  # from the error in the directions
+    remainder: Array  # from the terms past the richest
+    mixture: Array  # from the noise in a mixture of several columns
 
 
 class FitUncertainty:
@@ -50,25 +62,14 @@ class FitUncertainty:
     def variance(self, deviations: Array) -> tuple[Array, bool]:
         """Return the squared error ``(q,)`` of means, and whether any rests on extrapolation."""
         weighted = self.points.weights[:, None] * deviations
-        # Blocks are summed across factors, which allows for a shared seed. So are the distances
-        # to richer fits, which shows a bias that no single factor's draws could.
-        each = (_shifts(factor, self.points.x, weighted) for factor in self.factors)
-        noise, flexible, richer, others = reduce(lambda a, b: tuple(map(np.add, a, b)), each)
-
-        # 1. The sampling error of the fits, as they were used.
-        sampling = ((noise + self.share * flexible[1:]) ** 2).sum(axis=0) + others
-        # 2. The part of the way to the flexible fits that was not taken, and their own bias.
-        variance = sampling + ((1 - self.share) ** 2 + REMAINING_BIAS**2) * _signal(flexible)
-        # 3. The terms that were left out: what they show, and what their noise could hide.
-        for part in richer:
-            hidden = np.minimum((part[1:] ** 2).sum(axis=0), MOST_HIDDEN * sampling)
-            variance += _signal(part) + HIDDEN_BIAS * hidden
-        # 4. If h gathers all its deviations of one sign, which are half of their absolute sum,
-        # where some factor has no draws, it may be wrong by their whole size.
+        each = (_shifts(factor, self.points, weighted) for factor in self.factors)
+        shifts = reduce(lambda a, b: Shifts(*map(np.add, a, b)), each)
+        # If h gathers all its deviations of one sign, which are half of their absolute sum, where
+        # some factor has no draws, it may be wrong by their whole size.
         gathered = np.abs(self.unseen.any(axis=0) @ weighted)
-        half = np.abs(weighted).sum(axis=0) / 2
-        unseen = np.maximum(gathered - UNSEEN_SHARE * half, 0) / (1 - UNSEEN_SHARE)
-        return variance + unseen**2, bool(unseen.any())
+        allowed = constants.UNSEEN_SHARE * np.abs(weighted).sum(axis=0) / 2
+        unseen = np.maximum(gathered - allowed, 0) / (1 - constants.UNSEEN_SHARE)
+        return variance_of(shifts, self.share) + unseen**2, bool(unseen.any())
 
     def outside(self) -> NDArray[np.bool_]:
         """Tell which of the points lie past the range of some factor's draws."""
@@ -76,53 +77,70 @@ class FitUncertainty:
         return np.asarray(((x < low) | (x > high)).any(axis=1))
 
 
+def variance_of(shifts: Shifts, share: float) -> Array:
+    """Weigh up the `shifts` of a product that went this `share` of the way to the flexible fits."""
+    # 1. The sampling error of the fits, as they were used.
+    sampling = ((shifts.noise + share * shifts.flexible[1:]) ** 2).sum(axis=0)
+    sampling += constants.DIRECTION_VARIANCE * shifts.directions
+    # 2. The part of the way to the flexible fits that was not taken, and their own bias.
+    bias = ((1 - share) ** 2 + constants.FLEXIBLE_BIAS) * _signal(shifts.flexible)
+    # 3. The terms that were left out: what they show, and what their noise could hide.
+    hidden = np.minimum((shifts.richer[1:] ** 2).sum(axis=0), constants.MOST_HIDDEN * sampling)
+    bias += constants.RICHER_BIAS * _signal(shifts.richer) + constants.HIDDEN_BIAS * hidden
+    # 4. What even the richest fits cannot follow.
+    bias += shifts.remainder + constants.CURVATURE_BIAS * shifts.curvature**2
+    bias += constants.CROSSED_BIAS * shifts.crossed**2 + constants.MIXTURE_BIAS * shifts.mixture
+    return np.asarray(sampling + bias)
+
+
 def _signal(shifts: Array) -> Array:
     """Return the square of a shift, less that of its noise, which the other rows hold."""
     return np.asarray(np.maximum(shifts[0] ** 2 - (shifts[1:] ** 2).sum(axis=0), 0))
 
 
-def _shifts(factor: Factor, x: Array, weighted: Array) -> tuple[Array, ...]:
-    """Return what one fit does to some means, given weight × (h - mean) at the points `x`.
-
-    Returns
-    -------
-    noise : ndarray, shape (blocks, q)
-        How far each block of draws moved the means, through the chosen fit.
-    flexible : ndarray, shape (1 + blocks, q)
-        How far the flexible fit would move them, and then the blocks' noise in that.
-    richer : ndarray, shape (2, 1 + blocks, q)
-        The same for the richer polynomial's terms up to skew, and for its higher terms. They are
-        kept apart, as their shifts may cancel where those of the true density do not.
-    others : ndarray, shape (q,)
-        The variance from the directions, and from the terms past the richest.
-    """
-    fit, x = factor.fit, x[:, factor.order]
+def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
+    """Return what one fit does to some means, given weight × (h - mean) at the `points`."""
+    fit, x, zero = factor.fit, points.x[:, factor.order], np.zeros(weighted.shape[1])
     model, z, u = fit.model, fit.warp(x)[0], fit.warp.along(x)
     covariances, size = fit.richer.covariances(z, weighted), len(model.coefficients)
     if fit.richer.extends(model):
         own, gaps = covariances[:size], np.vstack([fit.richer.coefficients, fit.richer.noise])
         gaps[:, :size] -= np.vstack([model.coefficients, model.noise])
-        high = fit.richer.degrees > 3
-        richer = np.array([gaps[:, part] @ covariances[part] for part in (~high, high)])
-    else:
+        richer = gaps @ covariances
+    else:  # as in some files of version 1
         own = model.covariances(z, weighted)
         gap = (fit.richer.log_density(z) - model.log_density(z)) @ weighted
-        whole = np.vstack([gap, fit.richer.noise @ covariances - model.noise @ own])
-        richer = np.array([whole, 0 * whole])
-    noise, flexible = model.noise @ own, np.zeros_like(richer[0])
+        richer = np.vstack([gap, fit.richer.noise @ covariances - model.noise @ own])
+    noise, flexible, mixture = model.noise @ own, np.zeros_like(richer), zero
     if model.is_mixture:  # its richer polynomial serves as its flexible fit
-        flexible, richer = richer.sum(axis=0), 0 * richer
+        flexible, richer, mixture = richer, flexible, (noise**2).sum(axis=0) * (len(u) > 1)
     for detail in fit.details:
         at_knots = hats(detail.knots, u[detail.axis]) @ weighted
         noise += detail.noise @ at_knots
         flexible += np.vstack([detail.change, detail.change_noise]) @ at_knots
 
     # A direction that is slightly off moves a kink or an edge, the more so the further out.
-    others = np.zeros(weighted.shape[1])
+    directions = zero.copy()
     if fit.warp.turned:
         for j, spline in fit.warp.splines.items():
             turns = np.delete((z.T * spline.sharpness(u[j])) @ weighted, j, axis=0)
-            others += DIRECTION_VARIANCE * (turns**2).sum(axis=0) / factor.effective
+            directions += (turns**2).sum(axis=0) / factor.effective
+
     # The terms past the richest reach a narrow product as errors in the linear and quadratic ones.
-    others += fit.remainder / len(u) * (own[1 : model.basis.levels[0][0]] ** 2).sum(axis=0)
-    return noise, flexible, richer, others
+    remainder = fit.remainder / len(u) * (own[1 : model.basis.levels[0][0]] ** 2).sum(axis=0)
+    # Factors that are alike also get the curvature wrong alike, which scales the whole product.
+    is_crossed = fit.warp.turned and len(fit.details) > 1 and model.is_dependent
+    curvature = zero
+    if fit.remainder or is_crossed:
+        standard = model.base.standardized(z)[0]
+        curvature = ((standard.T - standard @ points.weights) ** 2).sum(axis=1) @ weighted / 2
+    return Shifts(
+        noise,
+        flexible,
+        richer,
+        np.sqrt(fit.remainder) * curvature,
+        np.sqrt(model.divergence) * curvature if is_crossed else zero,
+        directions,
+        remainder,
+        mixture,
+    )
