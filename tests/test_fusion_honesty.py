@@ -77,6 +77,51 @@ def test_narrow_modes_far_apart_keep_their_weights(rng):
     assert not covers(spread, 0.01)
 
 
+def test_kinks_on_either_side_of_a_vast_gap(rng):
+    """The splines' knots must close in on each mode from the gap's side too."""
+    x = rng.laplace(rng.choice([-1e4, 1e4], (3, 2000)))
+    samples = list(np.dstack([x, rng.gamma(3, size=x.shape), rng.normal(size=x.shape)]))
+    result = fusion.estimate(samples, lambda x: (np.abs(x[:, 0]) - 1e4) ** 2, rng=rng)
+    assert covers(result, 2 / 9)
+    assert not covers(result, 0.4)
+
+
+def test_a_smooth_tail_that_ends_near_zero_is_no_bound(rng):
+    """These draws all happen to be positive, but a product with other factors need not be."""
+    skewed = rng.gamma(30, size=2000)
+    summary = fusion.summarize(skewed - skewed.min() + 0.5, rng=rng)
+    assert np.isinf(summary._fit.warp.support).all()
+    assert fusion.summarize(rng.exponential(size=2000), rng=rng)._fit.warp.support[0, 0] == 0
+
+
+def test_h_need_not_be_defined_past_a_zero_that_no_factor_crosses(rng):
+    result = fusion.estimate(list(rng.gamma(2, size=(2, 300))), np.log, rng=rng)
+    assert covers(result, special.digamma(3) - np.log(2))
+    assert not covers(result, 1)
+
+
+def test_a_bend_that_two_splines_mimic(rng):
+    """Seven columns bend with the first, so that two diagonal directions look independent."""
+    z = rng.normal(size=(3, 10_000, 8))
+    z[..., 1:] += 0.23 * z[..., :1] ** 2
+    result = fusion.estimate(list(z), lambda x: x[:, 0] ** 2, rng=rng)
+    assert covers(result, 1 / 3)
+    assert not covers(result, 1)
+
+
+def test_small_logistic_shards_allow_for_the_curvature_that_they_all_miss(rng):
+    """Each factor is nine independent posteriors of a log odds, after 3 events in 8 trials."""
+    rotation = stats.ortho_group.rvs(9, random_state=rng)
+    samples = list(special.logit(rng.beta(3, 5, (10, 1500, 9))) @ rotation)
+    mean = special.digamma(30) - special.digamma(50)
+    result = fusion.estimate(
+        samples, lambda x: ((x @ rotation.T - mean) ** 2).mean(axis=1), rng=rng
+    )
+    truth = special.polygamma(1, 30) + special.polygamma(1, 50)
+    assert covers(result, truth)
+    assert not covers(result, 2 * truth)
+
+
 def test_a_curved_ridge(rng):
     """x is N(0, 1), and y is normal about x² / 2."""
     x, noise = rng.normal(size=(2, 3, 4000))

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks import problems, random_products
+from benchmarks import fit_constants, problems, random_products
 from pmc_ref import MixingError, OverlapError, product
 from pmc_ref._pmc.bias import CELLS, Design
 from pmc_ref._pmc.blocks import TupleBlocks
@@ -47,9 +47,11 @@ def test_error_bars_match_the_scatter_of_replicates(rng):
     assert not is_calibrated(z / 2)
 
 
+@pytest.mark.parametrize("dependent", [False, True])
 @pytest.mark.parametrize("seed", range(8))
-def test_the_truth_of_a_random_problem_agrees_with_importance_sampling(seed, rng):
-    candidates = map(random_products.problem, range(100 * seed, 100 * seed + 100))
+def test_the_truth_of_a_random_problem_agrees_with_importance_sampling(seed, dependent, rng):
+    seeds = range(100 * seed, 100 * seed + 100)
+    candidates = (random_products.problem(s, dependent=dependent) for s in seeds)
     problem = next(p for p in candidates if p.count <= 3 and 1 < p.p <= 3)
     truth = problem.truth
     proposal = stats.multivariate_t(truth.mean, np.diag(2 * truth.sd**2), df=3)
@@ -62,6 +64,25 @@ def test_the_truth_of_a_random_problem_agrees_with_importance_sampling(seed, rng
     error = terms.std(axis=0) / np.sqrt(len(x))
     assert agrees(terms.mean(axis=0), exact, error)
     assert not agrees(terms.mean(axis=0), 1.2 * exact, error)
+
+
+@pytest.mark.parametrize("name", ["product", "fusion"])
+def test_the_fit_of_the_constants_replays_the_error_bars(name):
+    cases = fit_constants.gather(getattr(fit_constants, f"{name}_cases"), 4)
+    table, switched_off = fit_constants.TABLES[name]
+    constants = {constant: getattr(table, constant) for constant in switched_off}
+    loss, worst = fit_constants.score_of(name, cases, constants)
+    assert agrees(worst, 0, 1)
+    inflated = {c: 1e4 * value for c, value in constants.items() if switched_off[c] == 0}
+    assert fit_constants.score_of(name, cases, constants | inflated)[0] > loss
+
+
+def test_weights_from_half_the_draws_leave_many_columns_their_spread(rng):
+    result = product.estimate(
+        list(rng.normal(size=(2, 1000, 100))), lambda x: (x**2).mean(axis=1), rng=rng
+    )
+    assert covers(result, 1 / 2)
+    assert not covers(result, 1)
 
 
 def test_the_search_finds_rotated_axes(rng):

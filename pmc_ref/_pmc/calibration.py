@@ -26,8 +26,6 @@ QUADRATIC_SHARE = 0.64
 #: A local fit keeps a share in proportion to its width, and all of it at this many standard
 #: deviations of the product.
 GLOBAL_WIDTH = 12.0
-#: Those are the ones that Gaussian factors would give, but at most this many times the fit's own.
-NARROWER_PRODUCT = 2.0
 #: A response takes the biases of the axes that explain it, and this share more from all alike.
 UNEXPLAINED = 0.02
 #: A quantile's bias grows by this share for each standard deviation that it lies from the median.
@@ -52,8 +50,6 @@ FEWEST_EFFECTIVE = 10
 FEWEST_DRAWS = 20
 #: Cells wider than this many of the product's standard deviations are not local.
 WIDEST_CELL = 2.0
-#: D = 0 must be within this many standard deviations of the middle of the cells' tuples.
-FURTHEST_ZERO = 1.5
 #: An axis's direction is uncertain, which blurs the draws. Windows span this many such blurs.
 RESOLUTION = 2.5
 #: Windows see a feature in detail if it is this many times as wide as they are.

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from pmc_ref._core.checks import Array
-from pmc_ref._core.linalg import pseudo_inverse, whitener
+from pmc_ref._core.linalg import whitener
 from pmc_ref._pmc import calibration
 from pmc_ref._pmc.factors import Factors
 from pmc_ref._pmc.pairing import Regions, Rows, sparsity, tuple_shares
@@ -84,31 +84,15 @@ class CellGrid:
         dim = len(self.free)
         if not dim:
             return 0.0 if self._cells(1.0, np.zeros(0))[1] < np.inf else None
-        width, found, finest = calibration.WIDEST_CELL, 0.0, None
+        width, found = calibration.WIDEST_CELL, 0.0
         while width > 1e-9:
-            cells, sparse = self._cells(width, self.rng.random(dim))
+            sparse = self._cells(width, self.rng.random(dim))[1]
             # Wide cells have bias, so they may be sparser than narrow ones.
             slack = np.clip(3 * width, 0.1, 1.2) / sparse
             if slack < 1:
                 found = np.sqrt(found * width)
                 break
-            found, finest = width, cells
+            found = width
             # Sparsity grows like a power of the width, so most of the slack goes in one step.
             width /= max(slack ** (0.7 / (dim + 1)), 1.2)
-        if finest is None:
-            return None
-        rows = finest.rows(finest.sample(1000, self.rng))
-        z = np.array([draws[:, row] for draws, row in zip(self.whitened, rows, strict=True)])
-        return found if _surround_zero(z) else None
-
-
-def _surround_zero(tuples: Array) -> bool:
-    """Tell whether D = 0 lies among `tuples` ``(K, p, n)``, and not in a gap that cells span."""
-    for e in tuples - tuples.mean(axis=0):
-        centre = e.mean(axis=1)
-        if (
-            centre @ pseudo_inverse(np.atleast_2d(np.cov(e))) @ centre
-            > calibration.FURTHEST_ZERO**2
-        ):
-            return False
-    return True
+        return found or None

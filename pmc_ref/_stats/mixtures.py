@@ -12,6 +12,8 @@ from pmc_ref._core.linalg import inverse, whitener
 
 #: A new component must gain this much log likelihood, beyond one for each of its parameters.
 MARGIN = 5
+#: Each larger mixture gains less than the last. All together gain at most this many times as much.
+GAINS_TO_COME = 3
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -167,11 +169,11 @@ def gaussian(x: Array) -> Mixture:
     return Mixture(np.ones(1), x.mean(axis=0)[None], np.atleast_2d(np.cov(x.T, ddof=0))[None])
 
 
-def fit_mixture(x: Array, effective: float) -> tuple[Mixture, float]:
+def fit_mixture(x: Array, effective: float, needed: float = -np.inf) -> tuple[Mixture, float]:
     """Split components and run EM for as long as the likelihood pays for the new parameters.
 
     The points are worth `effective` independent draws. Returns the mixture, and its mean log
-    likelihood after Akaike's price.
+    likelihood after Akaike's price. The search is given up once that will not reach `needed`.
     """
     n, p = x.shape
     start, parameters = gaussian(x), (p + 1) * (p + 2) / 2
@@ -180,13 +182,17 @@ def fit_mixture(x: Array, effective: float) -> tuple[Mixture, float]:
     most = int(min(effective / 5 / parameters, max(1200 / parameters, 2), 28))
     best = mixture = gaussian(cells)
     bar = _em(mixture, cells, counts, 2)[1] - parameters - MARGIN
+    needed = effective * (needed + np.log(np.diag(start.roots[0])).sum())  # in the cells' terms
     # One size that does not pay is passed over at first, as three modes look like one wide one.
     while (m := len(mixture.weights)) < most and (mixture is best or m < 3):
         splits = _splits(mixture, cells, counts, min(most - m, max(m // 2, 1)))
-        trials = [_em(split, cells, counts, 6) for split in splits]
+        steps = 6 if p <= 2 else 3  # enough to tell the best split, and few where they are costly
+        trials = [_em(split, cells, counts, steps) for split in splits]
         mixture, likelihood = _em(max(trials, key=lambda trial: trial[1])[0], cells, counts, 100)
         if (score := likelihood - len(mixture.weights) * (parameters + MARGIN)) > bar:
-            best, bar = mixture, score
+            best, bar, gain = mixture, score, score - bar
+            if m > 1 and score + GAINS_TO_COME * gain < needed:
+                break
     root = start.roots[0]
     best = Mixture(best.weights, start.means + best.means @ root.T, root @ best.covs @ root.T)
     return best, float(best.log_density(x).mean() - len(best.weights) * parameters / effective)
@@ -210,12 +216,13 @@ def _cells(z: Array) -> tuple[Array, Array]:
 def _em(mixture: Mixture, x: Array, counts: Array, steps: int) -> tuple[Mixture, float]:
     """Repeat the EM step until it gains little; return the mixture with its log likelihood."""
     m, p = mixture.means.shape
-    likelihood = -np.inf
+    # Little is a small share of the parameters' price, and more where steps are costly.
+    likelihood, little = -np.inf, 0.0015 * m * (p + 1) * (p + 2) * max(p - 1, 1)
     for _ in range(steps):
         precision = np.einsum("m,mai,maj->ij", mixture.weights, *[mixture.whiteners] * 2)
         previous, anchor = likelihood, inverse(precision) + 1e-9 * np.eye(p)
         mixture, likelihood = mixture.em_step(x, counts, 1, anchor)
-        if abs(likelihood - previous) < 0.0015 * m * (p + 1) * (p + 2):
+        if abs(likelihood - previous) < little:
             break
     return mixture, likelihood
 

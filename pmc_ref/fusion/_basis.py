@@ -13,7 +13,7 @@ from scipy import sparse
 from pmc_ref._core.checks import Array
 
 #: Past the cubic terms, a polynomial gets no more than this many, as time grows like their cube.
-MOST_TERMS = 500
+MOST_HIGHER_TERMS = 500
 
 
 class Basis:
@@ -114,7 +114,7 @@ def basis_size(p: int, degree: int, joint: int) -> int:
 
 def affordable_basis(p: int, terms: float) -> Basis:
     """Return the richest basis of degree 4 with at most this many terms, or else the smallest."""
-    for joint, limit in [(4, MOST_TERMS), (3, 2000)]:
+    for joint, limit in [(4, MOST_HIGHER_TERMS), (3, 2000)]:
         if basis_size(p, 4, joint) <= min(terms, limit):
             return basis(p, 4, joint)
     return basis(p, 4, 2)

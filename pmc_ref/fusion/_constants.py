@@ -30,7 +30,7 @@ POOLING_EVIDENCE = 4.0
 FLEXIBLE_PENALTY = 0.001
 #: A misfit too small for one factor to show adds up over K factors, while noise grows like √K.
 #: With this many others like it, the estimate is halfway between the chosen and the flexible fits.
-HALFWAY_FACTORS = 4.0
+HALFWAY_FACTORS = 7.0
 
 # The error bar ------------------------------------------------------------------------------------
 
@@ -43,10 +43,10 @@ FLEXIBLE_BIAS = 0.25
 RICHER_BIAS = 0.5
 #: Noise in the terms that were left out can cancel a bias of its own size. This share of its
 #: variance is counted.
-HIDDEN_BIAS = 0.6
-#: Of that variance, at most this multiple of the sampling variance counts. More comes only from
-#: the many terms across directions, which together have been tested and found small.
-MOST_HIDDEN = 3.0
+HIDDEN_BIAS = 0.8
+#: Of that variance, at most this multiple of the sampling variance counts. So Gaussian factors get
+#: error bars no more than about 1.5 times too wide.
+MOST_HIDDEN = 1.5
 #: A polynomial that leaves a divergence of d gets the curvature wrong, by a share whose square is
 #: this many times d.
 CURVATURE_BIAS = 0.5

@@ -125,8 +125,9 @@ def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
         margin = EVIDENCE / searched + MILD_DIVERGENCE
     if worth_trying:
         z, log_jacobian = edges(few)
-        mixture, likelihood = fit_mixture(z, searched)
-        if len(mixture.weights) > 1 and likelihood + log_jacobian.mean() > score + margin:
+        needed = score + margin - log_jacobian.mean()
+        mixture, likelihood = fit_mixture(z, searched, needed)
+        if len(mixture.weights) > 1 and likelihood > needed:
             warped = replace(blocks, z=edges(x)[0])
             model, richer = fit_tilt(mixture, warped)
             outline = _outline(few, mixture.evaluate(z)[1])
@@ -194,9 +195,11 @@ def _fit_polynomial(
     base, remainder = gaussian(warped.z), 0.0
     model, richer = fit_tilt(base, warped)
     if model.tilted:
-        # Normalise the tilt by importance sampling from the Gaussian.
-        tilts = model.tilt(base.sample(20_000, rng=rng)).clip(max=model.cap)
-        gain = model.tilt(warped.z).mean() - special.logsumexp(tilts, b=1 / len(tilts))
+        # Normalise the tilt by importance sampling from the Gaussian. The tilt's mean there is its
+        # constant term, which corrects most of the sampling error.
+        tilts = model.tilt(base.sample(4000, rng=rng))
+        log_total = special.logsumexp(tilts.clip(max=model.cap), b=1 / len(tilts))
+        gain = model.tilt(warped.z).mean() - log_total + tilts.mean() - model.coefficients[0]
         score += max(gain - (model.degrees > 2).sum() / blocks.effective, 0)
         if warp.active or not is_quartic(base, warped):
             # A polynomial that has much to correct leaves as much uncorrected.

@@ -50,7 +50,7 @@ def multiply(
         # A fit to stored log densities is worth many more draws than it had.
         worths = [max(s.effective_draws, 2**15 * (s.stored == "used")) for s in summaries]
         # A spread rests on all the factors' draws, so take more points where they are cheap.
-        plenty = min(4 * len(summaries) * min(worths), 2**16 / summaries[0].dim ** 2)
+        plenty = min(len(summaries) * min(worths), 2**16 / summaries[0].dim ** 2)
         points = integrand.integrate(rng, max(min(worths), plenty))
         box = np.array([np.max([c.low for c in clouds], 0), np.min([c.high for c in clouds], 0)])
         uncertainty = FitUncertainty(integrand.factors, integrand.share, box, points)

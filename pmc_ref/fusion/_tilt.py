@@ -11,7 +11,7 @@ from scipy import linalg, special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._stats.mixtures import Mixture
-from pmc_ref.fusion._basis import MOST_TERMS, Basis, affordable_basis, basis, basis_size
+from pmc_ref.fusion._basis import MOST_HIGHER_TERMS, Basis, affordable_basis, basis, basis_size
 from pmc_ref.fusion._blocks import BLOCKS, Blocks, rounded
 from pmc_ref.fusion._constants import LEVEL_ALPHA, RICHER_ROOM
 
@@ -116,7 +116,9 @@ def fit_tilt(base: Mixture, blocks: Blocks, terms: Basis | None = None) -> tuple
     Also returns a richer fit, with all the terms.
     """
     m, p = base.means.shape
-    affordable = blocks.effective / 2 if m == 1 else min(blocks.effective / 10, MOST_TERMS) / m
+    affordable = (
+        blocks.effective / 2 if m == 1 else min(blocks.effective / 10, MOST_HIGHER_TERMS) / m
+    )
     terms = terms or affordable_basis(p, affordable)
     zeros = np.zeros((1 + BLOCKS, m * terms.size))
     blank = Tilted(base, np.eye(p), terms.degree, terms.joint, zeros[0], np.inf, zeros[1:])
@@ -164,7 +166,7 @@ def fit_tilt(base: Mixture, blocks: Blocks, terms: Basis | None = None) -> tuple
 def is_quartic(base: Mixture, blocks: Blocks) -> bool:
     """Tell whether all terms up to degree 6 can be fitted, and the draws ask for none past 4."""
     p = base.means.shape[1]
-    if basis_size(p, 6, 6) > min(blocks.effective / 2, MOST_TERMS):
+    if basis_size(p, 6, 6) > min(blocks.effective / 2, MOST_HIGHER_TERMS):
         return False
     return bool(fit_tilt(base, blocks, basis(p, 6, 6))[0].degrees.max() <= 4)
 
