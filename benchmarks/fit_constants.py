@@ -31,7 +31,7 @@ TABLES = {
         calibration,
         dict.fromkeys(["SHAPE", "UNSEEN_SHAPE", "SKEWNESS", "KURTOSIS", "HIDDEN_SHAPE"], 0)
         | {"CORRELATION": 0, "MISALIGNMENT": 0, "QUADRATIC_SHARE": 1, "GLOBAL_WIDTH": 1e9}
-        | {"ACROSS_KINDS": 1, "SURPRISE": 1e-9},
+        | {"LIKENESS": 0, "ACROSS_KINDS": 1, "SURPRISE": 1e-9},
     ),
     "fusion": (
         _constants,
@@ -52,7 +52,11 @@ def product_cases(problem, rng):
 
     def replay(evidence, exact):
         blended = blend(evidence)
-        return blended.value - exact, blended.stderr
+        error, stderr = blended.value - exact, blended.stderr
+        # Other constants may answer what these refuse, so such cases stay, but without a penalty.
+        if (blended.spread**2 < calibration.FEWEST_EFFECTIVE * stderr**2).any():
+            error = error.clip(-3 * stderr, 3 * stderr)
+        return error, stderr
 
     for read, question, exact in [
         (fits.means, truth.standard_moments, np.repeat([0, 1], problem.p)),
@@ -60,10 +64,9 @@ def product_cases(problem, rng):
     ]:
         with mock.patch.object(estimator, "blend", wraps=blend) as spy:
             answer = read(question)
-        if not answer.refusals:
-            (evidence,) = spy.call_args.args
-            units = answer.estimate.stderr.ravel() / blend(evidence).stderr
-            yield partial(replay, evidence, exact / units)
+        (evidence,) = spy.call_args.args
+        units = answer.estimate.stderr.ravel() / blend(evidence).stderr
+        yield partial(replay, evidence, exact / units)
 
 
 def fusion_cases(problem, rng):

@@ -139,6 +139,14 @@ def test_a_curved_ridge_with_heavy_tails(rng):
         assert not covers(result, [0, 3.6])
 
 
+def test_mass_just_inside_the_last_of_many_edges_is_not_ruled_out(rng):
+    """The fitted product may begin only at the greatest of the factors' least draws."""
+    product = fusion.fuse(list(5 + rng.exponential(size=(20, 1000))), rng=rng)
+    result = product.estimate(lambda x: x < 5.0005)
+    assert covers(result, stats.expon.cdf(0.0005, scale=1 / 20))
+    assert not covers(result, 0.9)
+
+
 def test_one_wild_draw_changes_nothing(rng):
     samples = [np.vstack([rng.normal(size=(3000, 2)), [1e6, 0]]) for _ in range(2)]
     result = fusion.estimate(samples, lambda x: x**2, rng=rng)

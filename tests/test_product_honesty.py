@@ -172,7 +172,7 @@ def test_a_quantile_at_the_last_of_a_few_near_tuples_keeps_its_error(rng):
     points = rng.normal(size=(20, 1)).repeat(100, axis=0)
     blocks = TupleBlocks([20, 20], [1, 1]).membership([np.tile(np.arange(20).repeat(100), (2, 1))])
     fit = TupleFit(Design(CELLS), TupleSample(points, blocks))
-    reading = read_quantiles(fit, points.T, np.array([0.975]))
+    (reading,) = read_quantiles(fit, points.T, [np.array([0.975])])
     assert reading.value == points.max()
     assert reading.stderr > 0.1 * points.std()
 
@@ -204,6 +204,14 @@ def test_quantiles_never_cross(seed, count):
     factors = list(rng.standard_t(4, size=(count, 300, 2)))
     result = product.quantiles(factors, levels, rng=rng, extrapolate=True)
     assert (np.diff(result.value[levels.argsort()], axis=0) >= 0).all()
+
+
+def test_many_quantiles_keep_their_places(rng):
+    levels = rng.permutation(np.linspace(0.1, 0.9, 150))
+    result = product.quantiles(list(rng.normal(0, [1, 2, 3], (2, 1000, 3))), levels, rng=rng)
+    exact = stats.norm.ppf(levels[:, None], 0, [1, 2, 3]) / np.sqrt(2)
+    assert covers(result, exact)
+    assert not covers(result, exact[::-1])
 
 
 def test_summary_answers_what_can_be_answered(rng):

@@ -52,10 +52,13 @@ def bias_covariance(
     """Return the covariances ``(q, fits, fits)`` of the fits' biases, for q responses.
 
     `shares` ``(q, p)`` says how much each response depends on each axis, and `spreads`
-    ``(q, fits)`` how much it varies. Fits of one kind err alike, and others nearly so.
+    ``(q, fits)`` how much it varies. Fits whose biases are of like size tend to err alike, and more
+    so if they are of one kind.
     """
     by_axis = np.array([expected_bias(design, departure) for design in designs])
     sizes = np.sqrt(np.einsum("qp,fsp->sqf", shares, by_axis**2)) * spreads
+    first, second = sizes[..., np.newaxis], sizes[..., np.newaxis, :]
+    ratio = np.minimum(first, second) / (np.maximum(first, second) + 1e-300)
     kinds = np.array([design.kind for design in designs])
-    correlation = np.where(kinds[:, np.newaxis] == kinds, 1, calibration.ACROSS_KINDS)
-    return np.asarray(correlation * np.einsum("sqf,sqg->qfg", sizes, sizes))
+    kinship = np.where(kinds[:, np.newaxis] == kinds, 1, calibration.ACROSS_KINDS)
+    return np.asarray(kinship * (first * second * ratio**calibration.LIKENESS).sum(axis=0))

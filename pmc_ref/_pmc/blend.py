@@ -40,6 +40,7 @@ class Blend:
     value: Array
     stderr: Array
     weights: Array  # (q, fits)
+    spread: Array  # the response's standard deviation, in the fit that has most weight
 
 
 def blend(evidence: Evidence) -> Blend:
@@ -68,7 +69,8 @@ def blend(evidence: Evidence) -> Blend:
     variance = (posterior * (variances + (shifts - shift) ** 2)).sum(axis=0)
     weights = np.einsum("mq,mqf->qf", posterior, weights)
     variance *= noise.any(axis=(1, 2)) | gaps.any(axis=1)  # a constant is known exactly
-    return Blend(values[:, -1] + shift, np.sqrt(variance), weights)
+    spread = np.choose(weights.argmax(axis=1), evidence.spreads.T)
+    return Blend(values[:, -1] + shift, np.sqrt(variance), weights, spread)
 
 
 def _steadied(cov: Array) -> Array:

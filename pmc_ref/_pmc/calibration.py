@@ -1,8 +1,8 @@
 """Every constant that shapes an error bar or a refusal of `product.estimate`.
 
 Biases are in standard deviations of h under the product. The constants were set on the tuning seeds
-of the random products, first to give the errors the greatest likelihood, and then to thin the tail
-of large errors. ``python -m benchmarks.calibration product --set NAME=VALUE`` shows what each does.
+of the random products. ``python -m benchmarks.fit_constants product`` refits those that size the
+biases, and shows what each is worth. ``benchmarks.calibration product --set NAME=VALUE`` tries any.
 """
 
 # The linear fit's bias, for each unit of what `departure` measures.
@@ -26,12 +26,18 @@ QUADRATIC_SHARE = 0.64
 #: A local fit keeps a share in proportion to its width, and all of it at this many standard
 #: deviations of the product.
 GLOBAL_WIDTH = 12.0
+#: Those are the ones that Gaussian factors would give, but at most this many times the fit's own.
+#: Many edges make a product far narrower.
+NARROWER_PRODUCT = 2.0
 #: A response takes the biases of the axes that explain it, and this share more from all alike.
 UNEXPLAINED = 0.02
 #: A quantile's bias grows by this share for each standard deviation that it lies from the median.
 TAIL_BIAS = 0.75
 
-#: The correlation between the biases of fits of different kinds.
+#: Two fits' biases have a correlation of the ratio of their sizes to this power, which keeps the
+#: blend from extrapolating to a width of zero, ...
+LIKENESS = 0.28
+#: ... times this, if they are of different kinds.
 ACROSS_KINDS = 0.5
 #: All biases may be a multiple of what was expected. The multiple's logarithm has Student's
 #: distribution, with this scale and these degrees of freedom.

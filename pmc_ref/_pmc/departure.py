@@ -60,7 +60,8 @@ def departure(
     shape, unseen = average(reach_along**2 * (distance - 2 * chance)), average(reach**3 * chance)
     has_spike = np.array([axis.spike < np.inf for axis in axes])
     if p == 1:
-        return Departure(shape, unseen, has_spike, *[np.zeros(1)] * 5)
+        none = np.zeros(1)
+        return Departure(shape, unseen, has_spike, none, none, none, none, none)
 
     # Among very many columns, chance alone would make some look dependent.
     threshold = calibration.CLEAR * max(np.log(p) / np.log(MOST_COLUMNS), 1) ** 2

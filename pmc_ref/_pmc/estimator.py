@@ -1,7 +1,7 @@
 """Means and quantiles under the product: read every fit, blend them, and refuse weak answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from pmc_ref._stats.means import effective_draws, require_mean, unit_of, unseen_
 from pmc_ref._stats.overlap import OVERLAP_REMEDIES, overlap
 from pmc_ref.errors import MixingError, OverlapError, PMCError, Remedy
 from pmc_ref.results import Estimate
+
+#: About this many quantiles are blended at a time, as each holds every block's influence.
+MOST_QUANTILES = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +76,7 @@ class Estimator:
         blended = self._blend(readings, flat[-1])
         if dtype == np.bool_:
             blended = replace(blended, value=blended.value.clip(0, 1 / units))
-        answer = self._answer(blended, readings, units, shape)
+        answer = self._answer(blended, units, shape)
 
         for j, best in enumerate(blended.weights.argmax(axis=1)):
             name = f"h[{j}]" if len(units) > 1 else "h"
@@ -96,15 +99,18 @@ class Estimator:
                 x[j] += steps[j] * self.fitter.rng.uniform(-0.5, 0.5, x.shape[1])
 
         wanted = levels.ravel()
-        readings = [read_quantiles(fit, coordinates[fit.sample], wanted) for fit in self.fits]
-        blended = self._blend(readings, coordinates[self.samples[-1]])
+        groups = np.array_split(wanted, -(-len(wanted) // max(MOST_QUANTILES // factors.dim, 3)))
+        each_fit = [read_quantiles(fit, coordinates[fit.sample], groups) for fit in self.fits]
+        least_blurred = coordinates[self.samples[-1]]
+        blends = [self._blend(readings, least_blurred) for readings in zip(*each_fit, strict=True)]
+        blended = Blend(*map(np.concatenate, zip(*map(astuple, blends), strict=True)))
         # Each level has its own blend. Sorting keeps them from crossing, and reduces the error.
         value = np.sort(blended.value.reshape(len(wanted), -1), axis=0)[wanted.argsort().argsort()]
         blended = replace(blended, value=value.ravel())
         shape = (*levels.shape, factors.dim)
         is_extreme = np.abs(wanted - 0.5).max() > 0.48
         remedies = [Remedy("ask for a less extreme probability")] if is_extreme else []
-        answer = self._answer(blended, readings, np.tile(units, len(wanted)), shape, remedies)
+        answer = self._answer(blended, np.tile(units, len(wanted)), shape, remedies)
         stderr = np.hypot(answer.estimate.stderr, units * steps / np.sqrt(12))
         return replace(answer, estimate=replace(answer.estimate, stderr=stderr))
 
@@ -144,15 +150,12 @@ class Estimator:
     def _answer(
         self,
         blended: Blend,
-        readings: Sequence[Reading],
         units: Array,
         shape: tuple[int, ...],
         remedies: Sequence[Remedy] = (),
     ) -> Answer:
         """Put a blend into the user's units and shape, and refuse the entries worth too little."""
-        factors, stderr = self.factors, blended.stderr
-        spread = np.choose(blended.weights.argmax(axis=1), [r.spread for r in readings])
-        spread = np.maximum(spread, readings[-1].spread)
+        factors, stderr, spread = self.factors, blended.stderr, blended.spread
         leader = self.fits[int(blended.weights.sum(axis=0).argmax())]
         estimate = Estimate(
             (units * blended.value).reshape(shape)[()],

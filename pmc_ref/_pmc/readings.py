@@ -1,6 +1,6 @@
 """Reading a mean or a quantile off one fit, with its noise."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,15 +42,21 @@ def read_means(fit: TupleFit, responses: Array) -> Reading:
     return Reading(value, widening * np.sqrt(variance), spread, widening[:, np.newaxis] * sums)
 
 
-def read_quantiles(fit: TupleFit, x: Array, levels: Array) -> Reading:
-    """Read the quantiles of the coordinates `x` ``(p, n)``. Levels vary slowest in the result."""
-    grid = np.union1d(_LEVELS, levels)
-    weights = fit.weights
+def read_quantiles(fit: TupleFit, x: Array, groups: Sequence[Array]) -> Iterator[Reading]:
+    """Read the quantiles of the coordinates `x` ``(p, n)``, at each group of levels in turn."""
+    grid, weights = np.union1d(_LEVELS, np.concatenate(groups)), fit.weights
     tables = [weighted_quantiles(row, weights, grid) for row in x]
 
     def inverse(chances: Array) -> Array:
         return np.transpose([np.interp(c, grid, t) for c, t in zip(chances.T, tables, strict=True)])
 
+    return (_read_levels(fit, x, inverse, levels) for levels in groups)
+
+
+def _read_levels(
+    fit: TupleFit, x: Array, inverse: Callable[[Array], Array], levels: Array
+) -> Reading:
+    """Read some levels off the quantile function `inverse`. They vary slowest in the result."""
     wanted = np.repeat(levels[:, np.newaxis], len(x), axis=1)
     value, sd = inverse(wanted), x.std(axis=1)
     batches = _batches(value.size, x.shape[1])

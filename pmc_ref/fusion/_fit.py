@@ -193,7 +193,7 @@ def _fit_polynomial(
     warp, splines, score = candidate
     warped = replace(blocks, z=warp(blocks.z)[0])
     base, remainder = gaussian(warped.z), 0.0
-    model, richer = fit_tilt(base, warped)
+    model, richer = fit_tilt(base, warped, radial=bool(warp.student))
     if model.tilted:
         # Normalise the tilt by importance sampling from the Gaussian. The tilt's mean there is its
         # constant term, which corrects most of the sampling error.

@@ -8,7 +8,6 @@ import numpy as np
 
 from pmc_ref._core.checks import Array, PointFunction, brief
 from pmc_ref._core.density import checked_density
-from pmc_ref._stats.means import effective_draws
 from pmc_ref._stats.mixtures import Mixture
 from pmc_ref._stats.overlap import (
     OVERLAP_REMEDIES,
@@ -180,18 +179,12 @@ def _require_worth(uncertainty: FitUncertainty) -> None:
 
     Errors that large are no longer linear in the fits' errors, so their bars cannot be trusted.
     """
-    points = uncertainty.points
-    if reason := points.why_unsound():
+    if reason := uncertainty.points.why_unsound():
         raise OverlapError(
             f"the fitted product is too irregular to integrate: {reason}",
             remedies=[REFINE, Remedy("if the support has edges, give them", "bounds=")],
         )
-    centred = points.x - points.mean(points.x)
-    centred /= points.mean(np.abs(centred))
-    deviations = np.hstack([centred, np.abs(centred) - 1])
-    variance = uncertainty.variance(deviations)[0] + points.variance(deviations)
-    worth = effective_draws(points.weights @ deviations**2, np.sqrt(variance)) or 0
-    if not worth >= FEWEST_DRAWS:
+    if not (worth := uncertainty.worth) >= FEWEST_DRAWS:
         raise OverlapError(
             f"the factors' draws say too little about their product: the answer would be worth "
             f"{worth:.2g} independent draws of it",

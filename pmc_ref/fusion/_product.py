@@ -32,6 +32,10 @@ MOST_REACH = 1e7
 class ModelError(Protocol):
     """The error that comes from integrating fitted densities in place of the true ones."""
 
+    @property
+    def worth(self) -> float:
+        """How many independent draws of the product the fits are worth."""
+
     def variance(self, deviations: Array) -> tuple[Array, bool]:
         """Return the squared error ``(q,)`` of means, and whether any rests on extrapolation.
 
@@ -108,7 +112,8 @@ class Product:
         means.require_mean(flat, points.weights, self._reach(flat))
         stderr, extrapolated = self._stderr(flat)
         effective = means.effective_draws(points.weights @ flat**2, stderr)
-        stderr = stderr * unit + means.unseen_error(h, points.x, values, points.effective)
+        worth = self._model_error.worth if self._model_error else points.effective
+        stderr = stderr * unit + means.unseen_error(h, points.x, values, worth)
         result = self._result(*(x.reshape(values.shape[1:])[()] for x in (value * unit, stderr)))
         return replace(result, effective_draws=effective, extrapolated=extrapolated)
 

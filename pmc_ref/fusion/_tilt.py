@@ -110,10 +110,13 @@ class Tilted:
         return np.asarray(sum(t @ single[part] for part, t in self.terms(z, np.float32)), float)
 
 
-def fit_tilt(base: Mixture, blocks: Blocks, terms: Basis | None = None) -> tuple[Tilted, Tilted]:
+def fit_tilt(
+    base: Mixture, blocks: Blocks, *, radial: bool = False, terms: Basis | None = None
+) -> tuple[Tilted, Tilted]:
     """Add to `base` the levels of `terms` that the draws call for, each shrunk by its noise.
 
-    Also returns a richer fit, with all the terms.
+    Also returns a richer fit, with all the terms. `radial` says that the weight of the tails was
+    fitted already, so that its noise must be counted.
     """
     m, p = base.means.shape
     affordable = (
@@ -147,6 +150,8 @@ def fit_tilt(base: Mixture, blocks: Blocks, terms: Basis | None = None) -> tuple
             errors = divide(residuals(divide(gains * (positions < start), True)))[:, start:end]
             if (ratio := gain / max(expected, (errors**2).sum())) > bar:
                 keep[:end] = np.maximum(keep[:end], 1 - 1 / ratio)  # James-Stein shrinkage
+    if radial:
+        keep[terms.radial] = 1
     errors = divide(residuals(divide(keep * gains, True)))
 
     def shrunk(keep: Array) -> Tilted:
@@ -168,7 +173,7 @@ def is_quartic(base: Mixture, blocks: Blocks) -> bool:
     p = base.means.shape[1]
     if basis_size(p, 6, 6) > min(blocks.effective / 2, MOST_HIGHER_TERMS):
         return False
-    return bool(fit_tilt(base, blocks, basis(p, 6, 6))[0].degrees.max() <= 4)
+    return bool(fit_tilt(base, blocks, terms=basis(p, 6, 6))[0].degrees.max() <= 4)
 
 
 def _score_matching(model: Tilted, blocks: Blocks) -> Equations:

@@ -6,13 +6,14 @@ noise from each block of draws, the distance to richer fits, and what lies beyon
 """
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array
+from pmc_ref._stats.means import UNSEEN_EVENTS, effective_draws
 from pmc_ref.fusion import _constants as constants
 from pmc_ref.fusion._fit import Fit
 from pmc_ref.fusion._points import WeightedPoints
@@ -59,17 +60,31 @@ class FitUncertainty:
         #: Whether each factor has no draws near each point, ``(K, n)``.
         self.unseen = np.array([fit.unseen(points.x[:, order]) for fit, order, _ in factors])
 
+    @cached_property
+    def worth(self) -> float:
+        """How many independent draws would give the means and the spreads as closely."""
+        points = self.points
+        centred = points.x - points.mean(points.x)
+        centred /= points.mean(np.abs(centred))
+        deviations = np.hstack([centred, np.abs(centred) - 1])
+        variance = self._from_fits(deviations) + points.variance(deviations)
+        return effective_draws(points.weights @ deviations**2, np.sqrt(variance)) or 0.0
+
     def variance(self, deviations: Array) -> tuple[Array, bool]:
         """Return the squared error ``(q,)`` of means, and whether any rests on extrapolation."""
+        # Does h gather all its deviations of one sign, which are half of their absolute sum, where
+        # some factor has no draws? Then it is as uncertain as an event that no draw met.
+        weights = self.points.weights
+        half = weights @ np.abs(deviations) / 2 + 1e-300
+        gathered = np.abs((weights * self.unseen.any(axis=0)) @ deviations) / half
+        excess = np.maximum(gathered - constants.UNSEEN_SHARE, 0) / (1 - constants.UNSEEN_SHARE)
+        unseen = excess * (half + np.abs(deviations).max(axis=0) * UNSEEN_EVENTS / self.worth)
+        return self._from_fits(deviations) + unseen**2, bool(excess.any())
+
+    def _from_fits(self, deviations: Array) -> Array:
         weighted = self.points.weights[:, None] * deviations
         each = (_shifts(factor, self.points, weighted) for factor in self.factors)
-        shifts = reduce(lambda a, b: Shifts(*map(np.add, a, b)), each)
-        # If h gathers all its deviations of one sign, which are half of their absolute sum, where
-        # some factor has no draws, it may be wrong by their whole size.
-        gathered = np.abs(self.unseen.any(axis=0) @ weighted)
-        allowed = constants.UNSEEN_SHARE * np.abs(weighted).sum(axis=0) / 2
-        unseen = np.maximum(gathered - allowed, 0) / (1 - constants.UNSEEN_SHARE)
-        return variance_of(shifts, self.share) + unseen**2, bool(unseen.any())
+        return variance_of(reduce(lambda a, b: Shifts(*map(np.add, a, b)), each), self.share)
 
     def outside(self) -> NDArray[np.bool_]:
         """Tell which of the points lie past the range of some factor's draws."""
