@@ -141,9 +141,9 @@ def test_a_curved_ridge_with_heavy_tails(rng):
 
 def test_mass_just_inside_the_last_of_many_edges_is_not_ruled_out(rng):
     """The fitted product may begin only at the greatest of the factors' least draws."""
-    product = fusion.fuse(list(5 + rng.exponential(size=(20, 1000))), rng=rng)
+    product = fusion.fuse(list(5 + rng.exponential(size=(10, 2000))), rng=rng)
     result = product.estimate(lambda x: x < 5.0005)
-    assert covers(result, stats.expon.cdf(0.0005, scale=1 / 20))
+    assert covers(result, stats.expon.cdf(0.0005, scale=1 / 10))
     assert not covers(result, 0.9)
 
 

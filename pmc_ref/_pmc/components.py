@@ -12,8 +12,9 @@ from pmc_ref._core.checks import Array
 
 #: The search looks at no more draws than this, over all the factors.
 MOST_DRAWS = 80_000
-#: It takes this many steps on this many draws: first rough ones, then exact ones.
-STAGES = ((14, MOST_DRAWS // 10), (3, MOST_DRAWS))
+#: It first takes rough steps on a tenth of those: this many, and two more for each column, as a weak
+#: axis among many emerges slowly. Then it takes a few exact ones.
+ROUGH_STEPS, EXACT_STEPS = 10, 3
 
 
 def independent_components(points: Sequence[Array], cov: Array) -> Array:
@@ -26,7 +27,7 @@ def independent_components(points: Sequence[Array], cov: Array) -> Array:
     scale = np.sqrt(np.diag(cov))
     values, vectors = np.linalg.eigh(cov / np.outer(scale, scale))
     axes = vectors / np.sqrt(values) @ vectors.T / scale
-    for steps, total in STAGES:
+    for steps, total in (ROUGH_STEPS + 2 * len(cov), MOST_DRAWS // 10), (EXACT_STEPS, MOST_DRAWS):
         size = min(min(map(len, points)), max(total // len(points), 400))
         x = np.array([draws[np.arange(size) * len(draws) // size].T for draws in points])
         x -= x.mean(axis=2, keepdims=True)

@@ -26,7 +26,10 @@ def _fast_ica(u: Array, steps: int = 25) -> Array:
     p, n = u.shape
     variances, axes = np.linalg.eigh(u @ u.T / n)
     whitener = axes / np.sqrt(variances) @ axes.T
-    white, rotation, previous = (whitener @ u).astype(np.float32), np.eye(p), 0.0
+    white, previous = (whitener @ u).astype(np.float32), 0.0
+    # Start from the axes of the fourth moments (Cardoso, 1989). From the columns, a weak direction
+    # among many is often missed.
+    rotation = np.linalg.eigh((white * (white**2).sum(axis=0)) @ white.T)[1].T.astype(float)
     for _ in range(steps):
         y = rotation.astype(np.float32) @ white
         squares = y * y

@@ -109,10 +109,12 @@ def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
         # The polynomial is needed anyway, and may do the warp's work too.
         unwarped = replace(Warp.identity(p), support=edges.support)
         plain = _Candidate(unwarped, {}, _gaussian_score(unwarped, blocks))
-        gains = [spline.gain for spline in best.splines.values()] or [best.score - plain.score]
+        gain = max([spline.gain for spline in best.splines.values()] or [best.score - plain.score])
         other, other_score = _fit_polynomial(plain, blocks, rng)
+        # It follows a mild shape further out than a warp does, so it need match only half the gain.
+        is_enough = gain < MILD_DIVERGENCE and other_score > score - gain / 2
         # Under heavy tails a few far draws set a polynomial, and flatter its likelihood.
-        if (other_score > score and not student) or max(gains) < MILD_DIVERGENCE:
+        if is_enough or (other_score > score and not student):
             fit, score = other, max(score, other_score)
 
     # 4. Use a mixture if it predicts the draws better. Past two columns it follows smooth shapes
@@ -201,10 +203,13 @@ def _fit_polynomial(
         log_total = special.logsumexp(tilts.clip(max=model.cap), b=1 / len(tilts))
         gain = model.tilt(warped.z).mean() - log_total + tilts.mean() - model.coefficients[0]
         score += max(gain - (model.degrees > 2).sum() / blocks.effective, 0)
-        if warp.active or not is_quartic(base, warped):
-            # A polynomial that has much to correct leaves as much uncorrected.
-            remainder = model.divergence**2 / (model.divergence + MILD_DIVERGENCE)
-            score -= REMAINDER_PRICE * remainder
+        # A polynomial that has much to correct leaves as much uncorrected, unless the next degrees
+        # were tested. Then it leaves no more than that test could miss.
+        remainder = model.divergence**2 / (model.divergence + MILD_DIVERGENCE)
+        unnoticed = EVIDENCE / blocks.effective
+        if remainder > unnoticed and not warp.active and is_quartic(base, warped):
+            remainder = unnoticed
+        score -= REMAINDER_PRICE * remainder
     details = tuple(
         spline.detail(j, None if j in warp.splines else partial(warp.beta, j))
         for j, spline in splines.items()
