@@ -207,8 +207,12 @@ def answer(estimator, job, rng):
         overhead = time.process_time() - start - sum(shard.seconds for shard in shards)
         note = f"{refined.rounds} rounds, {shards[0].points} points, {overhead:.2f} s our own"
         return result.value, result.stderr, note
-    result = {"product": product, "fusion": fusion}[estimator].estimate(job.draws, rng=rng)
-    return result.value, result.stderr, ""
+    if estimator == "product":
+        result = product.estimate(job.draws, rng=rng)
+        return result.value, result.stderr, ""
+    summary = fusion.fuse(job.draws, rng=rng).summary()
+    z = np.abs(summary["sd"].value - job.sd) / summary["sd"].stderr
+    return summary["mean"].value, summary["mean"].stderr, f"worst z of an sd {z.max():.1f}"
 
 
 def main():

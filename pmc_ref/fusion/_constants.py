@@ -1,8 +1,8 @@
 """Every constant that shapes fusion's choice of model, its error bars or its refusals.
 
-They were set on the tuning seeds and families of the random products. Those of the error bar are
-rounded from ``python -m benchmarks.fit_constants fusion``, which also shows what each one does.
-Gains in log likelihood are totals over the effective draws.
+They were set on the tuning seeds and families of the random products, and on sharded regressions.
+``python -m benchmarks.fit_constants fusion`` refits those of the error bar on the former alone, and
+shows what each is worth. Gains in log likelihood are totals over the effective draws.
 """
 
 # Choosing a model ---------------------------------------------------------------------------------
@@ -35,12 +35,12 @@ HALFWAY_FACTORS = 7.0
 # The error bar ------------------------------------------------------------------------------------
 
 #: A direction's variance, over the one that maximum likelihood would reach with the density known.
-DIRECTION_VARIANCE = 2.0
+DIRECTION_VARIANCE = 1.0
 #: A flexible spline is still smoother than a kink. Its own squared bias is taken to be this share
 #: of the one that it removed.
-FLEXIBLE_BIAS = 0.25
+FLEXIBLE_BIAS = 0.2
 #: The squared distance to the richer polynomials counts this much, as they overshoot far out.
-RICHER_BIAS = 0.5
+RICHER_BIAS = 0.4
 #: Noise in the terms that were left out can cancel a bias of its own size. This share of its
 #: variance is counted.
 HIDDEN_BIAS = 0.8
@@ -48,7 +48,7 @@ HIDDEN_BIAS = 0.8
 #: error bars no more than about 1.5 times too wide.
 MOST_HIDDEN = 1.5
 #: A polynomial that leaves a divergence of d gets the curvature wrong, by a share whose square is
-#: this many times d.
+#: this many times d. Small logistic shards show it most.
 CURVATURE_BIAS = 0.5
 #: Splines along two turned directions can mimic a curved ridge, of which the polynomial then sees
 #: little. Its divergence counts this many times in the same way.
