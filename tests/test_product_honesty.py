@@ -1,5 +1,7 @@
 """Error bars against replicates, and shapes that hide from a global fit."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -158,6 +160,15 @@ def test_an_event_never_seen_has_an_error_in_the_units_of_h(rng):
     result = product.estimate(list(missed), lambda x: 1e6 * np.maximum(x - 4, 0), rng=rng)
     assert covers(result, 1e6 * (stats.norm.pdf(4) - 4 * stats.norm.sf(4)))
     assert not covers(result, 1e5)
+
+
+def test_an_event_that_the_tuples_only_graze_is_refused_or_covered(rng):
+    for _ in range(15):
+        factors = list(rng.normal(0, np.sqrt(2), (2, 10_000)))
+        with suppress(OverlapError):
+            result = product.estimate(factors, lambda x: np.maximum(x - 4, 0), rng=rng)
+            assert covers(result, stats.norm.pdf(4) - 4 * stats.norm.sf(4))
+            assert not covers(result, 0.01)
 
 
 def test_quantiles_of_spherical_t_factors(rng):

@@ -71,6 +71,15 @@ def test_an_event_never_seen_has_an_error_in_the_units_of_h(scale, rng):
     assert (result.value[1], result.stderr[1]) == (7, 0)
 
 
+def test_a_draw_that_grazes_an_event_does_not_shrink_its_error(rng):
+    x = stats.truncnorm(-4, 4).rvs((4, 2000, 1), random_state=rng)
+    x[0, 0] = 4.00001
+    result = Chains(x).estimate(lambda x: np.maximum(x - 4, 0))
+    truth = stats.norm.pdf(4) - 4 * stats.norm.sf(4)
+    assert result.value < truth / 1000
+    assert truth / 2 < result.stderr < 1 / 1000
+
+
 def test_error_bars_of_chains_are_calibrated(rng):
     results = [Chains(autoregression(rng, (4, 500, 20), 0.7)).estimate() for _ in range(50)]
     z = np.ravel([result.value / result.stderr for result in results])

@@ -12,8 +12,8 @@ from pmc_ref._core.checks import Array
 
 #: The search looks at no more draws than this, over all the factors.
 MOST_DRAWS = 80_000
-#: It first takes rough steps on a tenth of those: this many, and two more for each column, as a weak
-#: axis among many emerges slowly. Then it takes a few exact ones.
+#: It first takes rough steps on a tenth of those: this many, and two more for each column, as a
+#: weak axis among many emerges slowly. Then it takes a few exact ones.
 ROUGH_STEPS, EXACT_STEPS = 10, 3
 
 

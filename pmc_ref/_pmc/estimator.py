@@ -11,7 +11,13 @@ from pmc_ref._pmc.blend import Blend, Evidence, blend
 from pmc_ref._pmc.fits import Fitter
 from pmc_ref._pmc.readings import BATCH, Reading, evaluate_near, read_means, read_quantiles
 from pmc_ref._pmc.regression import TupleFit
-from pmc_ref._stats.means import effective_draws, require_mean, unit_of, unseen_error
+from pmc_ref._stats.means import (
+    effective_draws,
+    is_mostly_level,
+    require_mean,
+    unit_of,
+    unseen_error,
+)
 from pmc_ref._stats.overlap import OVERLAP_REMEDIES, overlap
 from pmc_ref.errors import MixingError, OverlapError, PMCError, Remedy
 from pmc_ref.results import Estimate
@@ -68,7 +74,7 @@ class Estimator:
         readings, places = [], [self.samples.index(fit.sample) for fit in self.fits]
         for fit, i in zip(self.fits, places, strict=True):
             reading = read_means(fit, flat[i])
-            if not reading.spread.all():
+            if is_mostly_level(flat[i].T):
                 values = (flat[i].T * units).astype(dtype)
                 unseen = unseen_error(h, fit.sample.points, values, fit.effective)
                 reading = replace(reading, stderr=reading.stderr + unseen / units)

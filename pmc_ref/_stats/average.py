@@ -8,7 +8,13 @@ from pmc_ref._core.checks import Array, PointFunction, evaluate_h, show
 from pmc_ref._draws import Draws
 from pmc_ref._stats.blocks import run_length, widening
 from pmc_ref._stats.convergence import mean_ess, split
-from pmc_ref._stats.means import effective_draws, require_mean, unit_of, unseen_error
+from pmc_ref._stats.means import (
+    effective_draws,
+    is_mostly_level,
+    require_mean,
+    unit_of,
+    unseen_error,
+)
 from pmc_ref._stats.mixing import RUN_LONGER, TIME_NOISE, why_mean_not_mixed
 from pmc_ref.errors import MixingError
 from pmc_ref.results import Estimate
@@ -41,7 +47,7 @@ def average(draws: Draws, h: PointFunction | None, *, independent: bool) -> Esti
             errors[j] *= widening(2 * size / TIME_NOISE**2)
 
     worth, errors = effective_draws(variances, errors), units * errors
-    if not variances.all():
+    if is_mostly_level(flat):
         slowest = min(map(size_of, np.moveaxis(draws.values, 2, 0)))
         errors += unseen_error(h, draws.points, values, slowest)
         worth = worth or float(slowest)

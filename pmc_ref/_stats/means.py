@@ -14,7 +14,14 @@ from pmc_ref._core.checks import Array, PointFunction, evaluate_h, unit_of
 from pmc_ref._stats.quantiles import weighted_quantiles
 from pmc_ref.errors import MixingError, Remedy
 
-__all__ = ["effective_draws", "require_mean", "unit_of", "unseen_error", "why_no_mean"]
+__all__ = [
+    "effective_draws",
+    "is_mostly_level",
+    "require_mean",
+    "unit_of",
+    "unseen_error",
+    "why_no_mean",
+]
 
 #: A mean exists below Pareto shape 1, and its error bar fails somewhat before that.
 MAX_SHAPE = 0.8
@@ -22,6 +29,8 @@ MAX_SHAPE = 0.8
 DRAWS_FOR_SHAPE = 1000
 #: An event that n draws never met has a chance below 3 / n, at 95%. That is two of these errors.
 UNSEEN_EVENTS = 1.5
+#: From this many meetings on, the draws show an event's size by themselves.
+FEW_EVENTS = 10
 #: The factors by which draws are pushed outwards, to find what h does beyond them.
 _STRETCHES = (1.25, 1.5, 2, 4, 16, 1000)
 
@@ -62,29 +71,40 @@ def why_no_mean(x: Array, weights: Array | None, effective: float) -> str | None
     )
 
 
+def is_mostly_level(values: NDArray[Any]) -> bool:
+    """Tell quickly whether `unseen_error` may have anything to add."""
+    few = values[:: 1 + len(values) // 100].astype(float)
+    return bool(((few == np.median(few, axis=0)).mean(axis=0) > 0.5).any())
+
+
 def unseen_error(
     h: PointFunction | None, points: Array, values: NDArray[Any], effective: float
 ) -> Array:
-    """Return the error of each entry of h that has the same value at all `points`, and else 0.
+    """Return the error of each entry of h that has one value at all `points`, or all but a few.
 
     Such an entry may be a constant, or may differ on an event too rare to have been met. The size
-    of that difference is found by looking beyond the points. `values` is in h's own units.
+    of that difference is found by looking beyond the points, as the few that met the event may
+    have only grazed it. Other entries get 0. `values` is in h's own units.
     """
     flat = values.reshape(len(values), -1)
-    level, unknown = flat[0].astype(float), (flat == flat[0]).all(axis=0)
-    if values.dtype == bool or not unknown.any():
-        return np.asarray(UNSEEN_EVENTS / effective * unknown)
+    level = np.median(flat[:: 1 + len(flat) // 100].astype(float), axis=0)
+    events = effective * (flat != level).mean(axis=0)
+    if values.dtype == bool:  # whatever meets an event shows its whole size
+        return np.asarray(UNSEEN_EVENTS / effective * (events == 0))
     x, jumps = points[:: 1 + len(points) // 20_000], np.zeros(len(level))
-    centre = np.median(x, axis=0)
+    unknown = (events < FEW_EVENTS) & (events < effective / 2)
     for stretch in _STRETCHES:
+        if not unknown.any():
+            break
+        centre = np.median(x, axis=0)
         with suppress(Exception):  # h need not be defined out there
             beyond = evaluate_h(h, centre + stretch * (x - centre), finite=False)
             gaps = np.nan_to_num(np.abs(beyond.reshape(len(x), -1) - level), posinf=0)
             found = unknown & gaps.any(axis=0)
             jumps[found] = gaps[:, found].max(axis=0)
             unknown &= ~found
-    jumps[unknown & (level == 0)] = 1  # most likely an event, written as a number
-    return UNSEEN_EVENTS / effective * jumps
+    jumps[unknown & (level == 0) & (events == 0)] = 1  # most likely an event, written as a number
+    return np.asarray(UNSEEN_EVENTS / effective * jumps * np.maximum(1 - events / FEW_EVENTS, 0))
 
 
 def effective_draws(variance: Array, stderr: Array) -> float | None:

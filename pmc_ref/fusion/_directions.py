@@ -23,7 +23,7 @@ def _fast_ica(u: Array, steps: int = 25) -> Array:
     Negentropy is approximated by two bounded moments: an odd one for skew, and an even one for
     peaks and humps (Hyvärinen, 1998).
     """
-    p, n = u.shape
+    n = u.shape[1]
     variances, axes = np.linalg.eigh(u @ u.T / n)
     whitener = axes / np.sqrt(variances) @ axes.T
     white, previous = (whitener @ u).astype(np.float32), 0.0
