@@ -36,7 +36,7 @@ TABLES = {
     "fusion": (
         _constants,
         dict.fromkeys(["DIRECTION_VARIANCE", "FLEXIBLE_BIAS", "RICHER_BIAS", "HIDDEN_BIAS"], 0)
-        | dict.fromkeys(["CURVATURE_BIAS", "CROSSED_BIAS", "MIXTURE_BIAS"], 0),
+        | dict.fromkeys(["CURVATURE_BIAS", "MIXTURE_BIAS"], 0),
     ),
 }
 #: These are shares, and cannot exceed 1.

@@ -16,8 +16,9 @@ SKEWNESS, KURTOSIS, CLEAR = 0.83, 0.31, 2.0
 #: A factor's shape in a direction of its own, beyond this many times p / n, which a search finds
 #: by chance in n Gaussian draws.
 HIDDEN_SHAPE, SEARCH_CHANCE = 5.4, 3.0
-#: Correlation between the axes. It biases only the fits that take them for independent.
-CORRELATION = 1.4
+#: Correlation between the axes. It biases only the fits that take them for independent. The
+#: random products hardly tell 1.4 from 3, and shards of a regression need the latter.
+CORRELATION = 3.0
 #: Error in the axes themselves, which biases the same fits.
 MISALIGNMENT = 1.3
 

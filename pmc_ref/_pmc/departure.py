@@ -57,14 +57,16 @@ def departure(
     def average(terms: Array) -> Array:
         return np.asarray((weights * terms).sum(axis=0).clip(0))
 
-    shape, unseen = average(reach_along**2 * (distance - 2 * chance)), average(reach**3 * chance)
+    # Among very many columns, chance alone would make some look shaped or dependent.
+    multiplicity = max(np.log(p) / np.log(MOST_COLUMNS), 1) ** 2
+    shape = average(reach_along**2 * (distance - 2 * multiplicity * chance))
+    unseen = average(reach**3 * chance)
     has_spike = np.array([axis.spike < np.inf for axis in axes])
     if p == 1:
         none = np.zeros(1)
         return Departure(shape, unseen, has_spike, none, none, none, none, none)
 
-    # Among very many columns, chance alone would make some look dependent.
-    threshold = calibration.CLEAR * max(np.log(p) / np.log(MOST_COLUMNS), 1) ** 2
+    threshold = calibration.CLEAR * multiplicity
 
     def clear(squares: Array, noise: Array, freedom: int) -> Array:
         """Average chi-squared terms of mean `noise`, and keep what is clearly more than that."""

@@ -18,6 +18,9 @@ LEVEL_ALPHA = 0.001
 #: Polynomials can follow a direction up to this Kullback-Leibler divergence from a Gaussian, which
 #: is a skewness of about 0.8. Past it, a polynomial is taken to miss as much as it corrects.
 MILD_DIVERGENCE = 0.05
+#: Splines along two directions can mimic a curved ridge up to the third moments, but not at its
+#: tip. The divergence that their fourth moments show is taken to be this share of what is missed.
+CROSS_KURTOSIS_SHARE = 0.1
 #: This share of what a polynomial is expected to miss counts against its log likelihood.
 REMAINDER_PRICE = 0.25
 #: The cubic terms of different factors are pooled if they agree by this many standard errors.
@@ -36,6 +39,9 @@ HALFWAY_FACTORS = 7.0
 
 #: A direction's variance, over the one that maximum likelihood would reach with the density known.
 DIRECTION_VARIANCE = 1.0
+#: An edge tells this share of what its spline suggests about its direction. The spline falls to
+#: zero within half a draw, but the search for directions looks at the last six together.
+EDGE_INFORMATION = 1 / 12
 #: A flexible spline is still smoother than a kink. Its own squared bias is taken to be this share
 #: of the one that it removed.
 FLEXIBLE_BIAS = 0.2
@@ -43,16 +49,13 @@ FLEXIBLE_BIAS = 0.2
 RICHER_BIAS = 0.4
 #: Noise in the terms that were left out can cancel a bias of its own size. This share of its
 #: variance is counted.
-HIDDEN_BIAS = 0.8
+HIDDEN_BIAS = 0.7
 #: Of that variance, at most this multiple of the sampling variance counts. So Gaussian factors get
 #: error bars no more than about 1.5 times too wide.
 MOST_HIDDEN = 1.5
 #: A polynomial that leaves a divergence of d gets the curvature wrong, by a share whose square is
 #: this many times d. Small logistic shards show it most.
-CURVATURE_BIAS = 0.5
-#: Splines along two turned directions can mimic a curved ridge, of which the polynomial then sees
-#: little. Its divergence counts this many times in the same way.
-CROSSED_BIAS = 10.0
+CURVATURE_BIAS = 1.0
 #: A mixture follows a smooth shape in several columns only roughly. Its squared bias is this many
 #: times its variance.
 MIXTURE_BIAS = 1.8

@@ -13,7 +13,13 @@ from pmc_ref._core.checks import Array
 from pmc_ref._stats.mixtures import Mixture, fit_mixture, from_shares, gaussian
 from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._bounds import likely_supports, off_edges
-from pmc_ref.fusion._constants import EVIDENCE, MILD_DIVERGENCE, REMAINDER_PRICE, SEARCH_PRICE
+from pmc_ref.fusion._constants import (
+    CROSS_KURTOSIS_SHARE,
+    EVIDENCE,
+    MILD_DIVERGENCE,
+    REMAINDER_PRICE,
+    SEARCH_PRICE,
+)
 from pmc_ref.fusion._directions import find_directions
 from pmc_ref.fusion._splines import Detail, SplineFit
 from pmc_ref.fusion._tilt import Tilted, fit_tilt, is_quartic
@@ -209,7 +215,10 @@ def _fit_polynomial(
         unnoticed = EVIDENCE / blocks.effective
         if remainder > unnoticed and not warp.active and is_quartic(base, warped):
             remainder = unnoticed
-        score -= REMAINDER_PRICE * remainder
+    if len(warp.splines) > 1:
+        shown = _cross_kurtosis(warped.z[:, list(warp.splines)], blocks.effective)
+        remainder = max(remainder, shown / CROSS_KURTOSIS_SHARE)
+    score -= REMAINDER_PRICE * remainder
     details = tuple(
         spline.detail(j, None if j in warp.splines else partial(warp.beta, j))
         for j, spline in splines.items()
@@ -217,6 +226,16 @@ def _fit_polynomial(
     few = blocks.z[:: 1 + len(blocks.z) // 20_000]
     outline = _outline(few, _modes(warp, few))
     return Fit(warp, model, richer, details, remainder, _floor(model, warped.z), outline), score
+
+
+def _cross_kurtosis(z: Array, effective: float) -> float:
+    """Return the divergence that pairs of the normal scores `z` clearly hold in their fourth
+    moments."""
+    z = z.clip(-4, 4)
+    squares, cubes = (z**2 - 1) / np.sqrt(2), z * (z**2 - 3) / np.sqrt(6)
+    even, odd = squares.T @ squares / len(z), cubes.T @ z / len(z)
+    divergences = np.triu(even**2 + odd**2 + odd.T**2, 1) / 2
+    return float(np.maximum(divergences - EVIDENCE / effective, 0).sum())
 
 
 def _gaussian_score(warp: Warp, blocks: Blocks) -> float:

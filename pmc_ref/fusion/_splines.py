@@ -13,7 +13,7 @@ from scipy import sparse, special
 
 from pmc_ref._core.checks import Array
 from pmc_ref.fusion._blocks import Blocks, rounded
-from pmc_ref.fusion._constants import FLEXIBLE_PENALTY
+from pmc_ref.fusion._constants import EDGE_INFORMATION, FLEXIBLE_PENALTY
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 
@@ -68,12 +68,15 @@ class Spline:
 
     def sharpness(self, u: Array) -> Array:
         """Return the slope of the log density, less its part that is linear in the normal score,
-        scaled to variance 1. It is how the density feels a small turn of its direction."""
+        over the root of the information that it gives. It is how the density feels the error in
+        its direction."""
         low, high = np.exp(self.values[[0, -1]]) / self.tail
         slopes = np.r_[low, np.diff(self.values) / np.diff(self.knots), -high]
         z = special.ndtri((np.cumsum(self.masses) - self.masses / 2) / self.masses.sum())
         slopes -= z * (self.masses @ (slopes * z)) / (self.masses @ z**2)
-        return np.asarray((slopes / np.sqrt(self.masses @ slopes**2))[self.knots.searchsorted(u)])
+        information = self.masses * slopes**2
+        information[[0, -1]] *= EDGE_INFORMATION
+        return np.asarray((slopes / np.sqrt(information.sum()))[self.knots.searchsorted(u)])
 
 
 @dataclass(frozen=True, eq=False)

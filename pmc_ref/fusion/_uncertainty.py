@@ -39,7 +39,6 @@ class Shifts(NamedTuple):
     flexible: Array  # (1 + blocks, q): how far the flexible fit would, and then the noise in that
     richer: Array  # (1 + blocks, q): the same for the richer polynomial
     curvature: Array  # (q,): the shift if the curvature is off by the root of the remainder
-    crossed: Array  # (q,): the same for the dependence between turned, warped directions
     # These are variances, (q,):
     directions: Array  # from the error in the directions
     remainder: Array  # from the terms past the richest
@@ -104,7 +103,7 @@ def variance_of(shifts: Shifts, share: float) -> Array:
     bias += constants.RICHER_BIAS * _signal(shifts.richer) + constants.HIDDEN_BIAS * hidden
     # 4. What even the richest fits cannot follow.
     bias += shifts.remainder + constants.CURVATURE_BIAS * shifts.curvature**2
-    bias += constants.CROSSED_BIAS * shifts.crossed**2 + constants.MIXTURE_BIAS * shifts.mixture
+    bias += constants.MIXTURE_BIAS * shifts.mixture
     return np.asarray(sampling + bias)
 
 
@@ -134,28 +133,18 @@ def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
         noise += detail.noise @ at_knots
         flexible += np.vstack([detail.change, detail.change_noise]) @ at_knots
 
+    standard = model.base.standardized(z)[0] if fit.warp.turned or fit.remainder else z.T
     # A direction that is slightly off moves a kink or an edge, the more so the further out.
     directions = zero.copy()
-    if fit.warp.turned:
-        for j, spline in fit.warp.splines.items():
-            turns = np.delete((z.T * spline.sharpness(u[j])) @ weighted, j, axis=0)
-            directions += (turns**2).sum(axis=0) / factor.effective
+    for j, spline in fit.warp.splines.items() if fit.warp.turned else ():
+        turns = np.delete((standard * spline.sharpness(u[j])) @ weighted, j, axis=0)
+        directions += (turns**2).sum(axis=0) / factor.effective
 
-    # The terms past the richest reach a narrow product as errors in the linear and quadratic ones.
-    remainder = fit.remainder / len(u) * (own[1 : model.basis.levels[0][0]] ** 2).sum(axis=0)
-    # Factors that are alike also get the curvature wrong alike, which scales the whole product.
-    is_crossed = fit.warp.turned and len(fit.details) > 1 and model.is_dependent
-    curvature = zero
-    if fit.remainder or is_crossed:
-        standard = model.base.standardized(z)[0]
-        curvature = ((standard.T - standard @ points.weights) ** 2).sum(axis=1) @ weighted / 2
-    return Shifts(
-        noise,
-        flexible,
-        richer,
-        np.sqrt(fit.remainder) * curvature,
-        np.sqrt(model.divergence) * curvature if is_crossed else zero,
-        directions,
-        remainder,
-        mixture,
-    )
+    remainder = curvature = zero
+    if fit.remainder:
+        # The terms past the richest reach a narrow product as errors in the linear and quadratic
+        # ones. Like factors also get the curvature wrong alike, which scales the whole product.
+        remainder = fit.remainder / len(u) * (own[1 : model.basis.levels[0][0]] ** 2).sum(axis=0)
+        squares = ((standard.T - standard @ points.weights) ** 2).sum(axis=1)
+        curvature = np.sqrt(fit.remainder) * squares @ weighted / 2
+    return Shifts(noise, flexible, richer, curvature, directions, remainder, mixture)
