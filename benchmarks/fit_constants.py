@@ -50,8 +50,8 @@ def product_cases(problem, rng):
     truth, fitter = problem.truth, Fitter(Factors(problem.draw(), rng), rng, extrapolate=False)
     fits = estimator.Estimator(fitter, fitter.default_fits(3 * problem.p))
 
-    def replay(evidence, exact):
-        blended = blend(evidence)
+    def replay(results, exact):
+        blended = blend(results)
         error, stderr = blended.value - exact, blended.stderr
         # Other constants may answer what these refuse, so such cases stay, but without a penalty.
         if (blended.spread**2 < calibration.FEWEST_EFFECTIVE * stderr**2).any():
@@ -64,9 +64,9 @@ def product_cases(problem, rng):
     ]:
         with mock.patch.object(estimator, "blend", wraps=blend) as spy:
             answer = read(question)
-        (evidence,) = spy.call_args.args
-        units = answer.estimate.stderr.ravel() / blend(evidence).stderr
-        yield partial(replay, evidence, exact / units)
+        (results,) = spy.call_args.args
+        units = answer.estimate.stderr.ravel() / blend(results).stderr
+        yield partial(replay, results, exact / units)
 
 
 def fusion_cases(problem, rng):

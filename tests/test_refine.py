@@ -225,6 +225,17 @@ def test_a_product_that_is_no_distribution_is_refused(log_density, message, rng)
         fusion.refine(rng.normal(size=(300, 2, 2)), [log_density] * 2, rng=rng, size=2048)
 
 
+def test_a_mass_that_grows_only_like_a_logarithm_is_always_refused(rng):
+    for _ in range(4):
+        with pytest.raises(PMCError, match="not sound"):
+            fusion.refine(
+                [rng.normal(size=(300, 2))],
+                [lambda x: -np.log1p((x**2).sum(axis=1))],
+                rng=rng,
+                size=2048,
+            )
+
+
 def test_overflow_far_from_the_mass_is_harmless(rng):
     def naive(x):
         chance = 1 / (1 + np.exp(-x[:, 0]))

@@ -22,7 +22,7 @@ MULTIPLES = 3.0 ** np.arange(-2, 4)
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class FitResults:
     """What the fits say of q responses, and all that is known of their errors."""
 
     values: Array  # (q, fits)
@@ -43,10 +43,10 @@ class Blend:
     spread: Array  # the response's standard deviation, in the fit that has most weight
 
 
-def blend(evidence: Evidence) -> Blend:
+def blend(results: FitResults) -> Blend:
     """Return the best blend of the fits, and its error."""
-    values, noise = evidence.values, evidence.noise
-    bias = bias_covariance(evidence.designs, evidence.departure, evidence.shares, evidence.spreads)
+    values, noise = results.values, results.noise
+    bias = bias_covariance(results.designs, results.departure, results.shares, results.spreads)
     gaps = values - values[:, -1:]
 
     # 1. Blend the fits under each multiple.
@@ -69,7 +69,7 @@ def blend(evidence: Evidence) -> Blend:
     variance = (posterior * (variances + (shifts - shift) ** 2)).sum(axis=0)
     weights = np.einsum("mq,mqf->qf", posterior, weights)
     variance *= noise.any(axis=(1, 2)) | gaps.any(axis=1)  # a constant is known exactly
-    spread = np.choose(weights.argmax(axis=1), evidence.spreads.T)
+    spread = np.choose(weights.argmax(axis=1), results.spreads.T)
     return Blend(values[:, -1] + shift, np.sqrt(variance), weights, spread)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pmc_ref._core.checks import Array, PointFunction
 from pmc_ref._pmc import calibration
-from pmc_ref._pmc.blend import Blend, Evidence, blend
+from pmc_ref._pmc.blend import Blend, FitResults, blend
 from pmc_ref._pmc.fits import Fitter
 from pmc_ref._pmc.readings import BATCH, Reading, evaluate_near, read_means, read_quantiles
 from pmc_ref._pmc.regression import TupleFit
@@ -142,7 +142,7 @@ class Estimator:
 
         shares = np.resize(self._shares_of_axes(responses), (len(values), self.factors.dim))
         spreads = np.maximum(spreads, spreads[:, -1:])
-        return blend(Evidence(values, noise, designs, self.departure, shares, spreads))
+        return blend(FitResults(values, noise, designs, self.departure, shares, spreads))
 
     def _shares_of_axes(self, responses: Array) -> Array:
         """Return how much each response depends on each axis, ``(q, p)``, as shares of one."""

@@ -11,10 +11,12 @@ from pmc_ref._core.checks import Array, PointFunction, as_array, as_count, brief
 from pmc_ref._core.density import checked_density
 from pmc_ref._core.workers import Mapper, Workers, open_workers
 from pmc_ref._draws import Columns, DrawsLike
+from pmc_ref._stats.weights import systematic_resample
 from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.fusion._bounds import Bounds
 from pmc_ref.fusion._integrate import integrate
 from pmc_ref.fusion._known import Known, as_log_density, is_known
+from pmc_ref.fusion._points import WeightedPoints
 from pmc_ref.fusion._product import Product
 from pmc_ref.fusion._search import find_modes
 from pmc_ref.fusion._start import Start, as_start
@@ -25,6 +27,11 @@ from pmc_ref.results import Estimate
 SIZE = 2**15
 #: If the weights are not sound by then, more rounds seldom help.
 MOST_ROUNDS = 24
+#: An improper product can look sound by chance, after the proposal has chased it for this long.
+SUSPECT_ROUNDS = 10
+#: Its tail is then probed at these multiples of the points' distances. Between the two, a tail that
+#: has any mass to speak of loses more than `LEAST_FALL` in log mass.
+STRETCHES, LEAST_FALL = (30, 900), 0.1
 #: A log density is handed at most this many points at once, as it may hold points × rows numbers.
 POINTS_PER_CALL = 4096
 
@@ -170,6 +177,8 @@ def refine_from(
             terms, outline, low, high, rng, size=size, wide=start.wide, rounds=MOST_ROUNDS
         )
         problem = points.why_unsound() or (None if points.settled else "they keep changing")
+        if not problem and terms.rounds > SUSPECT_ROUNDS and not _falls_off(terms, points, start):
+            problem = "the mass does not fall off with distance"
     except np.linalg.LinAlgError:
         if terms.busy:
             raise
@@ -195,6 +204,20 @@ def refine_from(
         _points=replace(points, source=None),  # the shards will be out of reach
         _bounds=start.bounds,
     )
+
+
+def _falls_off(terms: "_Terms", points: WeightedPoints, start: Start) -> bool:
+    """Tell whether ever larger shells hold less mass, in the columns that have no bound."""
+    x = points.x[systematic_resample(points.weights, 100)]
+    is_free = np.isinf(start.bounds).all(axis=1)
+    if not is_free.any():
+        return True
+    steps = is_free * (x - np.median(x, axis=0))
+    values = terms(np.vstack([x + (stretch - 1) * steps for stretch in STRETCHES]))
+    log_volume = is_free.sum() * np.log(STRETCHES[1] / STRETCHES[0])
+    with np.errstate(invalid="ignore", over="ignore"):
+        near, far = values.sum(axis=0).reshape(2, -1)
+        return bool(np.mean(far + log_volume - near > -LEAST_FALL) < 0.5)
 
 
 class _Terms:
