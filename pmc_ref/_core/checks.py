@@ -112,5 +112,5 @@ def evaluate_h(h: PointFunction | None, x: Array, *, finite: bool = True) -> NDA
 
 def unit_of(values: Array) -> Array:
     """Return a power of two near each column's size. In those units, squares stay in range."""
-    largest = np.abs(values).max(axis=0)
+    largest = np.abs([values.min(axis=0), values.max(axis=0)]).max(axis=0)
     return np.asarray(np.ldexp(0.5, np.frexp(np.where(largest > 0, largest, 1))[1]))
