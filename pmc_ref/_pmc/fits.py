@@ -99,9 +99,10 @@ class Fitter:
         pairings = list(random_pairings(self.factors.sizes, repeats, self.rng))
         points, x, done = np.empty((repeats * size, p)), np.empty((3, repeats * size)), 0
         for tuples in self._batches(pairings):
-            part = slice(done, done := done + tuples.shape[1])
+            part = slice(done, done + tuples.shape[1])
             points[part] = consensus(tuples)
             x[:, part] = terms(tuples, points[part])
+            done = part.stop
         sample, zero = self._sample(points, pairings), -x.mean(axis=1)
         x += zero[:, np.newaxis]
         return [

@@ -73,8 +73,14 @@ def why_no_mean(x: Array, weights: Array | None, effective: float) -> str | None
 
 def is_mostly_level(values: NDArray[Any]) -> bool:
     """Tell quickly whether `unseen_error` may have anything to add."""
+    few, level = _few_and_level(values)
+    return bool(((few == level).mean(axis=0) > 0.5).any())
+
+
+def _few_and_level(values: NDArray[Any]) -> tuple[Array, Array]:
+    """Return about 100 rows, and their median: the value of any entry that seldom changes."""
     few = values[:: 1 + len(values) // 100].astype(float)
-    return bool(((few == np.median(few, axis=0)).mean(axis=0) > 0.5).any())
+    return few, np.median(few, axis=0)
 
 
 def unseen_error(
@@ -87,22 +93,24 @@ def unseen_error(
     have only grazed it. Other entries get 0. `values` is in h's own units.
     """
     flat = values.reshape(len(values), -1)
-    level = np.median(flat[:: 1 + len(flat) // 100].astype(float), axis=0)
+    level = _few_and_level(flat)[1]
     events = effective * (flat != level).mean(axis=0)
     if values.dtype == bool:  # whatever meets an event shows its whole size
         return np.asarray(UNSEEN_EVENTS / effective * (events == 0))
     x, jumps = points[:: 1 + len(points) // 20_000], np.zeros(len(level))
     unknown = (events < FEW_EVENTS) & (events < effective / 2)
+    if not unknown.any():
+        return jumps
+    centre = np.median(x, axis=0)
     for stretch in _STRETCHES:
-        if not unknown.any():
-            break
-        centre = np.median(x, axis=0)
         with suppress(Exception):  # h need not be defined out there
             beyond = evaluate_h(h, centre + stretch * (x - centre), finite=False)
             gaps = np.nan_to_num(np.abs(beyond.reshape(len(x), -1) - level), posinf=0)
             found = unknown & gaps.any(axis=0)
             jumps[found] = gaps[:, found].max(axis=0)
             unknown &= ~found
+        if not unknown.any():
+            break
     jumps[unknown & (level == 0) & (events == 0)] = 1  # most likely an event, written as a number
     return np.asarray(UNSEEN_EVENTS / effective * jumps * np.maximum(1 - events / FEW_EVENTS, 0))
 

@@ -138,10 +138,10 @@ class Integrand:
     def held_back(self, x: Array) -> Array:
         """Return how far the exact terms rise past the range of all the draws. The fits are only
         a guess there, which a known factor or a division by the prior must not blow up."""
-        low, high = self.least, self.most
-        rise, past = np.zeros(len(x)), ((x < low) | (x > high)).any(axis=1)
+        rise, past = np.zeros(len(x)), ((x < self.least) | (x > self.most)).any(axis=1)
         if past.any():
-            there, at_edge = self._exact_terms(x[past]), self._exact_terms(x[past].clip(low, high))
+            there = self._exact_terms(x[past])
+            at_edge = self._exact_terms(x[past].clip(self.least, self.most))
             rise[past] = np.subtract(
                 there, at_edge, where=there > at_edge, out=np.zeros(len(there))
             )

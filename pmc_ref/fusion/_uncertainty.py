@@ -127,7 +127,9 @@ def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
         richer = np.vstack([gap, fit.richer.noise @ covariances - model.noise @ own])
     noise, flexible, mixture = model.noise @ own, np.zeros_like(richer), zero
     if model.is_mixture:  # its richer polynomial serves as its flexible fit
-        flexible, richer, mixture = richer, flexible, (noise**2).sum(axis=0) * (len(u) > 1)
+        flexible, richer = richer, np.zeros_like(richer)
+        if len(u) > 1:
+            mixture = (noise**2).sum(axis=0)
     for detail in fit.details:
         at_knots = hats(detail.knots, u[detail.axis]) @ weighted
         noise += detail.noise @ at_knots
@@ -136,9 +138,10 @@ def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
     standard = model.base.standardized(z)[0] if fit.warp.turned or fit.remainder else z.T
     # A direction that is slightly off moves a kink or an edge, the more so the further out.
     directions = zero.copy()
-    for j, spline in fit.warp.splines.items() if fit.warp.turned else ():
-        turns = np.delete((standard * spline.sharpness(u[j])) @ weighted, j, axis=0)
-        directions += (turns**2).sum(axis=0) / factor.effective
+    if fit.warp.turned:
+        for j, spline in fit.warp.splines.items():
+            turns = np.delete((standard * spline.sharpness(u[j])) @ weighted, j, axis=0)
+            directions += (turns**2).sum(axis=0) / factor.effective
 
     remainder = curvature = zero
     if fit.remainder:
