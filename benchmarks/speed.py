@@ -39,7 +39,7 @@ RULE = ["=" * width for width in WIDTHS]
 
 
 def print_row(*cells):
-    print(" ".join(map(str.ljust, cells, WIDTHS)).rstrip(), flush=True)
+    print(" ".join(map(str.ljust, cells, WIDTHS, strict=True)).rstrip(), flush=True)
 
 
 def report(job, ours, peer_name, peer, ratio):

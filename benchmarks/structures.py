@@ -93,7 +93,7 @@ class Separable:
             laws = [families.random_law(str(name), rng) for name in chosen]
             # As with shards of one data set, the origin is a plausible draw of every factor.
             origins = [law.from_scores(disagreement * rng.normal(size=1))[0] for law in laws]
-            self.columns.append(list(map(Placed, laws, -scales * origins, scales)))
+            self.columns.append(list(map(Placed, laws, -scales * origins, scales, strict=True)))
             used.update(map(str, chosen))
         self.name = "+".join(sorted(used))
 

@@ -12,7 +12,7 @@ of images", IEEE Transactions on Pattern Analysis and Machine Intelligence 6(6).
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -40,7 +40,7 @@ __all__ = ["by_metropolis", "by_rejection", "by_slice", "sample", "step"]
 
 Scan = Literal["systematic", "random"]
 #: An update that is ready to run: its columns, and a draw that returns ``(n, len(block))``.
-_Ready: TypeAlias = tuple[slice | list[int], Callable[[Array, np.random.Generator], Array]]
+type _Ready = tuple[slice | list[int], Callable[[Array, np.random.Generator], Array]]
 
 
 def _sweep(updates: list[_Ready], x: Array, scan: Scan, rng: np.random.Generator) -> Array:

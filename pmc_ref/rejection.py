@@ -62,7 +62,7 @@ def sample(
     vectorized: bool = True,
     workers: int | Mapper = 1,
     progress: bool = False,
-) -> "Sample":
+) -> Sample:
     r"""Draw exact, independent points by rejection.
 
     A point :math:`x \sim g` is kept with probability :math:`q(x) / (C g(x))` (Devroye, 1986).
@@ -198,7 +198,7 @@ class Sample:
         """
         rate, n = self.acceptance_rate, self.proposals
         stderr = np.sqrt((1 - rate + 2 / n) / (rate * n))  # not zero when all were accepted
-        return Estimate(self.log_bound + np.log(rate), stderr)
+        return Estimate(*np.array([self.log_bound + np.log(rate), stderr]))
 
     @property
     def normalizer(self) -> Estimate:

@@ -103,7 +103,7 @@ def pmc(samples, consensus):
 
 def gaussian_product(means, covs):
     cov = np.linalg.inv(np.linalg.inv(covs).sum(axis=0))
-    return {"mean": cov @ sum(map(np.linalg.solve, covs, means)), "cov": cov}
+    return {"mean": cov @ sum(map(np.linalg.solve, covs, means, strict=True)), "cov": cov}
 
 
 def by_quadrature(factors, high):

@@ -244,7 +244,7 @@ def test_chains_go_into_arviz_and_come_back(ax, rng):
     chains = Chains(rng.normal(size=(4, 300, 2)).cumsum(axis=1), names=("mu", "tau"))
     data = arviz.convert_to_dataset(chains.to_dict())
     assert dict(data.sizes) == {"chain": 4, "draw": 300}
-    np.testing.assert_allclose(arviz.rhat(data).to_array(), diagnostics.rhat(chains))
+    np.testing.assert_allclose(arviz.rhat(data).to_dataarray(), diagnostics.rhat(chains))
     assert plot.trace(data, column="tau", ax=ax).get_ylabel() == "tau"
 
 

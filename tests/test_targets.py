@@ -159,7 +159,6 @@ def test_draws_that_round_onto_a_pole_have_a_finite_density(rng):
     assert np.isfinite(target.log_density(x)).all()
 
 
-@pytest.mark.skipif(not hasattr(stats, "Binomial"), reason="needs SciPy 1.16")
 def test_scipy_random_variables_match_its_frozen_distributions(rng):
     pairs = [
         (stats.Normal(mu=[1, 2], sigma=3), stats.norm([1, 2], 3)),

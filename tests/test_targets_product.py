@@ -85,7 +85,7 @@ def test_gaussians_add_their_precisions(count, p, seed):
     rng = np.random.default_rng(seed)
     means, roots = 30 * rng.normal(size=(count, p)), rng.normal(size=(count, p, p + 2))
     covs = roots @ roots.swapaxes(1, 2)
-    factors = tuple(map(targets.gaussian, means, covs))
+    factors = tuple(map(targets.gaussian, means, covs, strict=True))
     target = targets.product(factors)
     precisions = np.linalg.inv(covs)
     cov = np.linalg.inv(precisions.sum(axis=0))
@@ -100,7 +100,15 @@ def test_closed_form_and_quadrature_agree_on_mixtures(count, distance, narrownes
     rng = np.random.default_rng(seed)
     means = rng.normal(size=(count, 3)) * 10**distance / 4
     variances = 10 ** rng.uniform(-narrowness, 1, (count, 3))
-    factors = list(map(targets.gaussian_mixture, rng.uniform(0.1, 1, (count, 3)), means, variances))
+    factors = list(
+        map(
+            targets.gaussian_mixture,
+            rng.uniform(0.1, 1, (count, 3)),
+            means,
+            variances,
+            strict=True,
+        )
+    )
     closed, numerical = (
         targets.product([f, *factors[1:]]) for f in (factors[0], hidden(factors[0]))
     )

@@ -1,17 +1,17 @@
 """Checks on arguments, and on what the user's functions return."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pmc_ref.errors import PMCError
 
-Array: TypeAlias = NDArray[np.float64]
-Function: TypeAlias = Callable[..., Any]
+type Array = NDArray[np.float64]
+type Function = Callable[..., Any]
 #: A function of points ``(n, p)`` that returns ``(n, ...)``: a log density, or ``h``.
-PointFunction: TypeAlias = Callable[[Array], Any]
+type PointFunction = Callable[[Array], Any]
 
 
 def check_rng(rng: object) -> None:

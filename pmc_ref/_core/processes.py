@@ -14,13 +14,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import wait
-from typing import Any, TypeAlias
+from typing import Any
 
 from pmc_ref._core.checks import Function
 from pmc_ref.errors import PMCError
 
 #: The position of a function that the workers hold, and a task to which it is passed.
-Job: TypeAlias = tuple[int, Callable[[Function], Any]]
+type Job = tuple[int, Callable[[Function], Any]]
 
 
 class Processes:
@@ -45,7 +45,7 @@ class Processes:
                 index = running.pop(pipe)
                 try:
                     outcomes[index] = pipe.recv()
-                except (EOFError, OSError):
+                except EOFError, OSError:
                     outcomes[index] = dead_worker(f"exit code {self._end(pipe)}")
         return outcomes
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from pmc_ref._core.checks import Array, brief
 from pmc_ref.errors import PMCError
 
-Columns: TypeAlias = str | int | Sequence[str | int] | None
+type Columns = str | int | Sequence[str | int] | None
 
 END_TO_END = "chains of unequal length laid end to end"
 
@@ -98,11 +98,9 @@ class HasSamples(Protocol):
 
 
 #: Whatever `as_draws` accepts.
-DrawsLike: TypeAlias = (
-    Draws | ArrayLike | Mapping[Any, Any] | Tabular | Sampled | HasChain | HasSamples
-)
+type DrawsLike = Draws | ArrayLike | Mapping[Any, Any] | Tabular | Sampled | HasChain | HasSamples
 #: The factors of a product: a list of their draws, or an array ``(S, K, p)``.
-FactorsLike: TypeAlias = Sequence[DrawsLike] | ArrayLike
+type FactorsLike = Sequence[DrawsLike] | ArrayLike
 
 
 def column_names(names: Sequence[str] | None, p: int) -> list[str]:

@@ -6,15 +6,15 @@ draw. Each other column becomes one for each element that it differs between.
 
 import re
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Column: TypeAlias = NDArray[Any]
-Rows: TypeAlias = NDArray[np.intp]
+type Column = NDArray[Any]
+type Rows = NDArray[np.intp]
 #: The values of some index columns, which together pick out one element of a variable.
-Element: TypeAlias = tuple[Any, ...]
+type Element = tuple[Any, ...]
 
 
 @dataclass(frozen=True)

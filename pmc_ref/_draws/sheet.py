@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from pmc_ref.errors import PMCError, Remedy
 #: Who chose the labels, and so whether a conventional name such as ``weight`` means what it usually
 #: does. In a "table" it does. Among the "variables" of a mapping it may. A "model" names only its
 #: parameters, but for Stan's reserved columns, and "parameters" are nothing else.
-Kind: TypeAlias = Literal["table", "variables", "model", "parameters"]
+type Kind = Literal["table", "variables", "model", "parameters"]
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Arrangement:
         whole = chosen == list(range(sheet.values.shape[1]))
         values = self.arrange(sheet.values if whole else sheet.values[:, chosen])
         if finite and not np.isfinite(values).all():
-            chain, draw, i = np.argwhere(~np.isfinite(values))[0]
+            chain, draw, i = np.argwhere(~np.isfinite(values))[0].tolist()
             raise self.bad_cell(chain, draw, chosen[i], values[chain, draw, i])
         return values
 
@@ -132,7 +132,7 @@ class Arrangement:
 
     def require(self, good: NDArray[np.bool_], values: Array, what: str, *remedies: Remedy) -> None:
         if not good.all():
-            chain, draw = np.argwhere(~good)[0]
+            chain, draw = np.argwhere(~good)[0].tolist()
             raise PMCError(
                 f"{self.sheet.name} has {_shown(values[chain, draw])} as {what} of "
                 f"{self.place(chain, draw)}, which it cannot be",

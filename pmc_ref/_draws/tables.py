@@ -216,7 +216,7 @@ def _numbers(columns: list[Column]) -> tuple[Array, dict[int, int]]:
             if column.dtype.kind in "cmM":
                 raise TypeError(column.dtype)
             values[j] = column
-        except (TypeError, ValueError, OverflowError):
+        except TypeError, ValueError, OverflowError:
             values[j] = np.nan
             text[j] = next((row for row, cell in enumerate(column) if not _is_number(cell)), 0)
     return values.T, text
@@ -225,5 +225,5 @@ def _numbers(columns: list[Column]) -> tuple[Array, dict[int, int]]:
 def _is_number(cell: Any) -> bool:
     try:
         return bool(np.isfinite(np.array(cell, dtype=object).astype(float)))
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return False

@@ -34,7 +34,7 @@ def find_axes(factors: Factors, *, with_windows: bool) -> tuple[list[ExaminedAxi
     p, cov = factors.dim, factors.geometry.cov
     columns = np.diag(np.diag(cov) ** -0.5)
     if not with_windows or p > MOST_COLUMNS:
-        return list(map(ExaminedAxis, columns, _lines(factors, columns))), 0.0
+        return list(map(ExaminedAxis, columns, _lines(factors, columns), strict=True)), 0.0
     if p == 1:
         return [_examine(factors, columns[0], next(_lines(factors, columns)), 0.0)], 0.0
 
@@ -45,7 +45,7 @@ def find_axes(factors: Factors, *, with_windows: bool) -> tuple[list[ExaminedAxi
     for j, line in enumerate(_lines(factors, columns)):
         widths = min(limit, 0.1) * line.spread * np.array([2, 1, 0.5, 0.25])
         if any(map(line.has_spike, widths[widths > _grain(factors, columns[j])])):
-            axes = list(map(ExaminedAxis, columns, _lines(factors, columns)))
+            axes = list(map(ExaminedAxis, columns, _lines(factors, columns), strict=True))
             axes[j] = replace(axes[j], spike=widths[0], problem=_SPIKE)
             return axes, turn
     directions = independent_components(factors.points, cov)

@@ -42,7 +42,7 @@ def expected_bias(design: Design, departure: Departure) -> Array:
     if design.kind == WINDOWS:  # it takes the axes for independent, however narrow its windows
         dependence += calibration.CORRELATION**2 * departure.correlation
         dependence += calibration.MISALIGNMENT**2 * departure.misalignment
-        return np.sqrt([share**2 * shape, dependence])
+        return np.asarray(np.sqrt([share**2 * shape, dependence]))
     return np.asarray(share * np.sqrt([shape, dependence]))
 
 

@@ -22,7 +22,7 @@ class Departure:
 
     shape: Array  # the factors are not Gaussian along the axis
     chance: Array  # the noise in that measure, within which a shape can hide
-    has_spike: Array
+    has_spike: NDArray[np.bool_]
     # The axes depend on each other in ways that no correlation describes:
     skewness: Array
     kurtosis: Array
@@ -50,7 +50,8 @@ def departure(
     ]
     directions = np.array([axis.direction for axis in axes])
     distance, offset_along, hidden = np.stack(
-        list(map(_shapes_of_factor, factors.along(directions), factors.effective)), axis=1
+        list(map(_shapes_of_factor, factors.along(directions), factors.effective, strict=True)),
+        axis=1,
     )
     reach, reach_along = (1, 1) if extrapolate else (1 + offset / p, 1 + offset_along)
 
@@ -76,7 +77,7 @@ def departure(
 
     orders = zip(*(line.orders for line in lines), strict=True)
     pairs, skew, kurtosis, radial = np.stack(
-        list(map(_cumulants, orders, factors.effective)), axis=1
+        list(map(_cumulants, orders, factors.effective, strict=True)), axis=1
     )
     noise = (p - 1) * chance
     # Skews of one sign add up over the factors. Others count only where the product is off centre.

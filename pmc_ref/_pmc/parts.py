@@ -9,7 +9,7 @@ import copy
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,8 +20,8 @@ from pmc_ref._draws import Draws
 from pmc_ref._stats.overlap import moments
 from pmc_ref.errors import PMCError
 
-TupleFunction: TypeAlias = Callable[[Array], Any]
-Regressor: TypeAlias = Callable[[Array, Array], Any]
+type TupleFunction = Callable[[Array], Any]
+type Regressor = Callable[[Array, Array], Any]
 
 MAX_TERMS = 5000
 

@@ -79,7 +79,7 @@ class RejectionDraw:
     def __call__(self, x: Array, rng: np.random.Generator) -> Array:
         return ConditionalSampler(self, x.shape[1], reserve=0)(x, rng)
 
-    def start(self, x: Array) -> "ConditionalSampler":
+    def start(self, x: Array) -> ConditionalSampler:
         """Return the draw for a run that starts from `x`."""
         sampler = ConditionalSampler(self, x.shape[1], reserve=_RESERVE)
         self._check_envelope(x)

@@ -115,7 +115,7 @@ class Hamiltonian(ReadyMade):
             self.cache.expect(end.x, end.force)
         return end.x, -gain
 
-    def cached(self) -> "Hamiltonian":
+    def cached(self) -> Hamiltonian:
         """Return the same proposal for one run, in which it saves a gradient on each path."""
         return replace(self, cache=GradientCache(self.gradient))
 

@@ -1,14 +1,13 @@
 """Calling a density far from its mass, where users' arithmetic overflows or fails."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
 from pmc_ref._core.checks import Array
 
 #: A log density whose shapes have been checked: ``(n, p)`` to ``(n,)``.
-Density: TypeAlias = Callable[[Array], Array]
+type Density = Callable[[Array], Array]
 
 
 def errors_as_nan(density: Density) -> Density:
@@ -17,7 +16,7 @@ def errors_as_nan(density: Density) -> Density:
     def attempt(x: Array) -> Array:
         try:
             return density(x)
-        except (ArithmeticError, ValueError):
+        except ArithmeticError, ValueError:
             if len(x) < 2:
                 return np.full(len(x), np.nan)
             return np.concatenate([attempt(half) for half in np.array_split(x, 2)])

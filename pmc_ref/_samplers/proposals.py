@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from pmc_ref.errors import PMCError
 from pmc_ref.targets import Target, TargetLike, from_scipy
 
 #: Maps states ``(n, p)`` to proposed points ``(n, p)`` and log Hastings ratios, ``(n,)`` or one.
-Proposal: TypeAlias = Callable[[Array, np.random.Generator], tuple[ArrayLike, ArrayLike]]
+type Proposal = Callable[[Array, np.random.Generator], tuple[ArrayLike, ArrayLike]]
 
 _FORM = "a proposal maps (x, rng) to the pair (y, log g(x|y) - log g(y|x))"
 

@@ -1,7 +1,6 @@
 """The form of a Gibbs update."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,10 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 from pmc_ref._core.checks import Array
 
 #: The coordinates that an update redraws.
-Block: TypeAlias = int | slice | Sequence[int] | NDArray[np.integer]
+type Block = int | slice | Sequence[int] | NDArray[np.integer]
 #: Maps states ``(n, p)`` to a block's new values, one row for each state.
-Draw: TypeAlias = Callable[[Array, np.random.Generator], ArrayLike]
-Update: TypeAlias = tuple[Block, Draw]
+type Draw = Callable[[Array, np.random.Generator], ArrayLike]
+type Update = tuple[Block, Draw]
 
 
 def as_index(block: list[int]) -> slice | list[int]:

@@ -104,7 +104,7 @@ class Mixture:
         counts: Array | float = 1.0,
         inertia: float = 0.0,
         anchor: Array | None = None,
-    ) -> tuple["Mixture", float]:
+    ) -> tuple[Mixture, float]:
         """Take one step of expectation-maximisation (Peel and McLachlan, 2000), with `df` fixed.
 
         Each point stands for `counts` independent draws. Each component also gets `inertia`
@@ -128,7 +128,7 @@ class Mixture:
         likelihood = float((counts * log_density).sum())
         return Mixture(sizes / sizes.sum(), means, covs, self.df), likelihood
 
-    def times(self, other: "Mixture", limit: int = 32) -> "Mixture":
+    def times(self, other: Mixture, limit: int = 32) -> Mixture:
         """Multiply two Gaussian mixtures, and keep about `limit` of the product's components.
 
         Each component of `other` keeps its own best partners, so that a mode which looks

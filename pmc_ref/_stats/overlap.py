@@ -56,7 +56,7 @@ def moments(draws: Draws, name: str) -> tuple[Array, Array]:
     leave_out = [Remedy("leave that column out", "columns=")]
     if (constant := np.flatnonzero((x == x[0]).all(axis=0))).size:
         raise PMCError(
-            f"{name} is constant in {draws.column(constant[0])}, so it has no density there",
+            f"{name} is constant in {draws.column(int(constant[0]))}, so it has no density there",
             remedies=leave_out,
         )
     mean = x.mean(axis=0)

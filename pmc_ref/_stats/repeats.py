@@ -1,7 +1,7 @@
 """Why do values recur in a column? It is discrete, or rounded, or its draws were resampled."""
 
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from pmc_ref._core.checks import Array
 from pmc_ref._draws import Draws
 from pmc_ref.errors import PMCError, Remedy
 
-Kind: TypeAlias = Literal["continuous", "repeated", "rounded", "discrete", "atom"]
+type Kind = Literal["continuous", "repeated", "rounded", "discrete", "atom"]
 
 #: Values recur in earnest when more than this share of them do. Less changes no error bar.
 RECURRING = 0.02

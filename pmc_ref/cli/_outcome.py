@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from pmc_ref.cli._output import table
 from pmc_ref.fusion import Summary
 from pmc_ref.results import plus_minus
 
-Factor: TypeAlias = Source | Summary
+type Factor = Source | Summary
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,9 @@ class Outcome:
         values = np.vstack([mean.value, sd.value, quantiles.value]).T
         errors = np.vstack([mean.stderr, sd.stderr, quantiles.stderr]).T
         rows = [["", "mean", "sd", *(f"{100 * q:g}%" for q in self.probabilities)]]
-        rows += [[n, *map(_cell, values[j], errors[j])] for j, n in enumerate(self.names)]
+        rows += [
+            [n, *map(_cell, values[j], errors[j], strict=True)] for j, n in enumerate(self.names)
+        ]
         lines = [
             *(f"factor {k}: {f['path']} ({f['read']})" for k, f in enumerate(self._grouping())),
             f"prior: {self.prior}",

@@ -70,7 +70,7 @@ def table(rows: Sequence[Sequence[str]], *, left: int = 1) -> list[str]:
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     aligns = [f"{'<' if j < left else '>'}{width}" for j, width in enumerate(widths)]
-    return ["   ".join(map(format, row, aligns)).rstrip() for row in cells]
+    return ["   ".join(map(format, row, aligns, strict=True)).rstrip() for row in cells]
 
 
 def on_terminal() -> bool:

@@ -37,7 +37,7 @@ def check_plot(path: Path | None, inputs: Iterable[Path]) -> None:
         raise PMCError(f"--plot: {error}") from None
 
 
-def plot_product(path: Path, outcome: "Outcome", fused: "Product | None") -> None:
+def plot_product(path: Path, outcome: Outcome, fused: Product | None) -> None:
     """Draw each column's factors, with the fitted product if there is one, or its quantiles."""
     from pmc_ref import plot
 
@@ -58,7 +58,7 @@ def plot_product(path: Path, outcome: "Outcome", fused: "Product | None") -> Non
 
 
 def plot_check(
-    path: Path, report: "Report", draws: Draws, truth: "TargetLike | Draws", starts: Draws | None
+    path: Path, report: Report, draws: Draws, truth: TargetLike | Draws, starts: Draws | None
 ) -> None:
     """Draw the evidence, and the histograms and traces of the columns that it points to."""
     from pmc_ref import plot

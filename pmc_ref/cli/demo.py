@@ -71,7 +71,7 @@ def run(options: Namespace) -> int:
         return 0
     columns = [["", *NAMES]]
     for title, estimate in zip(TITLES, estimates.values(), strict=True):
-        columns.append([title, *map(plus_minus, estimate.value, estimate.stderr)])
+        columns.append([title, *map(plus_minus, estimate.value, estimate.stderr, strict=True)])
     columns.append(["posterior sd", *(f"{value:.3f}" for value in sd)])
     say(
         f"Logistic regression on Fair's survey of affairs ({len(y):,} rows, from statsmodels),",

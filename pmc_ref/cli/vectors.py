@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +23,7 @@ VERSION = 1
 RTOL, ATOL = 1e-9, 1e-12
 
 #: Each case is a kind, its inputs, and the expected outputs.
-Cases: TypeAlias = Iterator[tuple[str, dict[str, Any], dict[str, Any]]]
+type Cases = Iterator[tuple[str, dict[str, Any], dict[str, Any]]]
 
 
 def run(options: Namespace) -> int:
@@ -139,7 +139,7 @@ def _products(rng: np.random.Generator) -> Cases:
     for p in (1, 3):
         roots = rng.integers(-3, 4, (3, p, p))
         means, covs = rng.normal(size=(3, p)).round(2), roots @ roots.swapaxes(1, 2) + np.eye(p)
-        exact = targets.product(map(targets.gaussian, means, covs))
+        exact = targets.product(map(targets.gaussian, means, covs, strict=True))
         expected = {"mean": exact.mean, "cov": exact.cov}
         yield "gaussian_product", {"means": means, "covs": covs}, expected
     for family, keys in [("beta", ("a", "b")), ("gamma", ("shape", "rate"))]:

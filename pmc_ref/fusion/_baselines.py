@@ -54,7 +54,8 @@ def consensus_monte_carlo(
     return np.asarray(sum(rng.permutation(x)[:size] @ weight.T for x, weight in pairs))
 
 
-def gaussian_product(samples: FactorsLike, *, columns: Columns = None) -> "Target":
+# The name is quoted so that `inspect.signature` works before the targets are imported.
+def gaussian_product(samples: FactorsLike, *, columns: Columns = None) -> "Target":  # noqa: UP037
     r"""Multiply Gaussians that have the factors' means and covariances.
 
     .. math:: \Sigma = \Big(\sum_k \Sigma_k^{-1}\Big)^{-1}, \qquad

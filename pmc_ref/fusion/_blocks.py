@@ -22,7 +22,7 @@ class Blocks:
     edges: NDArray[np.intp]
 
     @classmethod
-    def deal(cls, z: Array, effective: float, run: int) -> "Blocks":
+    def deal(cls, z: Array, effective: float, run: int) -> Blocks:
         """Deal points out to at most `BLOCKS` blocks, in runs of `run` consecutive draws.
 
         Factors that share a seed thus have matching draws in matching blocks, whatever their

@@ -1,7 +1,7 @@
 """The edges of a support: those that the user gives, and those that the draws show."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -11,9 +11,9 @@ from pmc_ref._draws import Draws, find_columns
 from pmc_ref.errors import PMCError
 
 #: ``(low, high)``, with None or an infinite value for an open end.
-Interval: TypeAlias = Sequence[float | None] | Array
+type Interval = Sequence[float | None] | Array
 #: One interval for every column, one for each, or a mapping from some columns to theirs.
-Bounds: TypeAlias = (
+type Bounds = (
     Interval | Sequence[Interval | None] | Mapping[str, Interval] | Mapping[int, Interval] | None
 )
 
@@ -34,7 +34,7 @@ def as_bounds(bounds: Bounds, draws: Draws, name: str) -> Array:
             result[find_columns(column, draws.names, p, name)] = _pairs(pair, 1)
     elif bounds is not None:
         result[:] = _pairs(bounds, p)
-    for row, j in np.argwhere((x < result[:, 0]) | (x > result[:, 1]))[:1]:
+    for row, j in np.argwhere((x < result[:, 0]) | (x > result[:, 1]))[:1].tolist():
         raise PMCError(
             f"{name} has the value {x[row, j]:g} in {draws.column(j)}, outside its bounds "
             f"({result[j, 0]:g}, {result[j, 1]:g}); bounds must hold every factor's draws"
@@ -53,7 +53,7 @@ def _pairs(bounds: Any, p: int) -> Array:
         )
         if (len(result) == p or pairs is not bounds) and (result[:, 0] < result[:, 1]).all():
             return result
-    except (TypeError, ValueError, IndexError):
+    except TypeError, ValueError, IndexError:
         pass
     raise PMCError(
         f"bounds must be one pair (low, high), one pair for each of the {p} columns, or a mapping "

@@ -14,7 +14,7 @@ from pmc_ref.fusion._summary import Summary
 
 
 def combine(
-    factors: "Iterable[Summary | Known]",
+    factors: Iterable[Summary | Known],
     *,
     rng: np.random.Generator,
     shared_prior: PointFunction | None = None,

@@ -56,7 +56,7 @@ class Fit:
     outline: Mixture
 
     @classmethod
-    def plain(cls, model: Tilted, richer: Tilted, x: Array) -> "Fit":
+    def plain(cls, model: Tilted, richer: Tilted, x: Array) -> Fit:
         """Return the fit that needs no warp, of a factor with one mode and the draws `x`."""
         return cls(Warp.identity(x.shape[1]), model, richer, (), 0.0, _floor(model, x), gaussian(x))
 
@@ -80,7 +80,7 @@ class Fit:
         """Tell which points lie where the factor has no draws."""
         return self.warp.unseen(x) | (self.model.log_density(self.warp(x)[0]) < self.floor)
 
-    def merged(self, merge: Array) -> "Fit":
+    def merged(self, merge: Array) -> Fit:
         """Return the fit with its blocks of noise merged by a matrix."""
         model, richer = (replace(t, noise=merge @ t.noise) for t in (self.model, self.richer))
         details = tuple(

@@ -117,7 +117,7 @@ class Integrand:
         self.most = np.max([cloud.high for cloud in self.clouds], axis=0)
         # Where no factor has a draw past 0 or 1, h and the prior need not be defined there.
         sds = np.sqrt(np.max([np.diag(cloud.cov) for cloud in self.clouds], axis=0))
-        boxes.append(np.array(list(map(natural_bounds, self.least, self.most, sds))))
+        boxes.append(np.array(list(map(natural_bounds, self.least, self.most, sds, strict=True))))
         self.low, self.high = np.max(boxes, axis=0)[:, 0], np.min(boxes, axis=0)[:, 1]
         fits = [factor.fit for factor in self.factors]
         plain = {

@@ -101,7 +101,7 @@ class Sampler:
 
     def weigh(self, y: Array) -> tuple[Array, Array, NDArray[np.intp]]:
         """Return the points x that `y` stands for, their log weights, and each one's zero terms."""
-        x = np.column_stack(list(map(from_line, y.T, self.low, self.high)))
+        x = np.column_stack(list(map(from_line, y.T, self.low, self.high, strict=True)))
         inside = np.flatnonzero(((x > self.low) & (x < self.high)).all(axis=1))
         log_weights, zeros = np.full(len(x), -np.inf), np.full(len(x), 10**6)
         if len(inside):

@@ -1,6 +1,6 @@
 """Factors that are known exactly: a log density, or a distribution that has one."""
 
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from pmc_ref._core.checks import PointFunction
 from pmc_ref.errors import PMCError
@@ -8,7 +8,7 @@ from pmc_ref.errors import PMCError
 if TYPE_CHECKING:
     from pmc_ref.targets import TargetLike
 
-Known: TypeAlias = "PointFunction | TargetLike"
+type Known = PointFunction | TargetLike
 
 
 def is_known(factor: object) -> bool:

@@ -45,7 +45,7 @@ class WeightedPoints:
     source: Source | None
 
     @classmethod
-    def of(cls, x: Array, log_weights: Array, settled: bool, source: Source) -> "WeightedPoints":
+    def of(cls, x: Array, log_weights: Array, settled: bool, source: Source) -> WeightedPoints:
         """Keep the points that have any weight. The replicates come one after another."""
         rows = np.flatnonzero(log_weights > log_weights.max() - NO_WEIGHT)
         return cls(x[rows], log_weights[rows], rows * REPLICATES // len(x), len(x), settled, source)

@@ -206,7 +206,7 @@ def refine_from(
     )
 
 
-def _falls_off(terms: "_Terms", points: WeightedPoints, start: Start) -> bool:
+def _falls_off(terms: _Terms, points: WeightedPoints, start: Start) -> bool:
     """Tell whether ever larger shells hold less mass, in the columns that have no bound."""
     x = points.x[systematic_resample(points.weights, 100)]
     is_free = np.isinf(start.bounds).all(axis=1)

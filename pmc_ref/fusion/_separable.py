@@ -32,7 +32,7 @@ class Separable:
     axes: Array
     masses: Array
 
-    def blurred(self) -> "Separable":
+    def blurred(self) -> Separable:
         """Return a copy that still covers a long tail if the axes are a little off."""
         p, count = self.masses.shape
         even = min(0.5, 3 / p)  # about three coordinates of a point ignore their histograms

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse, special
 
 from pmc_ref._core.checks import Array
@@ -55,7 +56,7 @@ class Spline:
         both = np.interp(u, knots, scores + 1j * values)  # one search of the knots serves the two
         return both.real, both.imag
 
-    def unseen(self, u: Array) -> Array:
+    def unseen(self, u: Array) -> NDArray[np.bool_]:
         """Tell which points lie outside the draws, or in a gap between them."""
         return np.asarray(np.interp(u, self.knots, self.values, -np.inf, -np.inf) < self.floor)
 

@@ -33,7 +33,7 @@ class Sketch:
     outline: Mixture
     bounds: Array
 
-    def select(self, j: Sequence[int]) -> "Sketch":
+    def select(self, j: Sequence[int]) -> Sketch:
         """Keep the columns `j`, in that order."""
         old, names = self.outline, self.names and tuple(self.names[i] for i in j)
         outline = Mixture(old.weights, old.means[:, j], old.covs[:, j][:, :, j])

@@ -30,7 +30,7 @@ MAX_COMPONENTS = 64
 MAX_KNOTS = 1000
 
 
-def encode(summary: "Summary") -> str:
+def encode(summary: Summary) -> str:
     """Write a summary. This function is the schema: every key of the file is spelled out here."""
     cloud, fit, warp = summary._cloud, summary._fit, summary._fit.warp
     p = summary.dim

@@ -6,7 +6,7 @@ they are the density of exactly these columns. The draws themselves are the chec
 """
 
 from dataclasses import replace
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ from pmc_ref.fusion._tilt import Tilted
 from pmc_ref.fusion._warp import Warp, fit_beta
 
 #: What became of a factor's stored log densities. It is empty if none were given.
-Usage: TypeAlias = Literal["", "used", "too few", "scattered", "contradicted"]
+type Usage = Literal["", "used", "too few", "scattered", "contradicted"]
 IN_WORDS: dict[Usage, str] = {
     "": "",
     "used": " from stored log densities",

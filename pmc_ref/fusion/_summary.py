@@ -87,7 +87,7 @@ class Summary:
         return _storage.encode(self)
 
     @classmethod
-    def from_json(cls, text: str | bytes, name: str = "the summary") -> "Summary":
+    def from_json(cls, text: str | bytes, name: str = "the summary") -> Summary:
         """Read what `to_json` wrote, or raise `PMCError` with `name` and what is wrong."""
         return cls(**_storage.decode(text, name))
 
@@ -98,7 +98,7 @@ class Summary:
             file.write(text + "\n")
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "Summary":
+    def load(cls, path: str | os.PathLike[str]) -> Summary:
         """Read a file that `save` wrote. Files past 32 MB are refused."""
         with open(path, "rb") as file:
             return cls.from_json(file.read(_storage.MAX_BYTES + 1), os.fspath(path))

@@ -73,7 +73,7 @@ class Tilted:
         """Return the log density at points ``(n, p)``."""
         return np.asarray(self.base.log_density(z) + np.minimum(self.tilt(z), self.cap))
 
-    def extends(self, other: "Tilted") -> bool:
+    def extends(self, other: Tilted) -> bool:
         """Tell whether the terms of `other` are the first of this model's."""
         same = [(self.axes, other.axes), (self.base.means, other.base.means)]
         same += [(self.base.covs, other.base.covs)]
@@ -202,12 +202,14 @@ def _score_matching(model: Tilted, blocks: Blocks) -> Equations:
         rows = np.flatnonzero(np.diff(slope.indptr))
         gram[np.ix_(rows, rows)] += slope[rows] @ (slope[rows] @ total).T
     means, *moments = np.transpose(linear)
-    targets = (sum(map(matmul, slopes, moments)) - laplacian @ means).T
+    targets = (sum(map(matmul, slopes, moments, strict=True)) - laplacian @ means).T
 
     def residuals(theta: Array) -> Array:
         gradient = np.array([theta @ slope for slope in slopes])
         products = np.transpose([t @ (gradient @ t).T / n for t in blocks.each(values, len(lower))])
-        return blocks.centred(targets - np.transpose(sum(map(matmul, slopes, products))))
+        return blocks.centred(
+            targets - np.transpose(sum(map(matmul, slopes, products, strict=True)))
+        )
 
     return gram, targets.sum(axis=0), residuals
 

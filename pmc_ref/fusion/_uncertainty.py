@@ -83,7 +83,9 @@ class FitUncertainty:
     def _from_fits(self, deviations: Array) -> Array:
         weighted = self.points.weights[:, None] * deviations
         each = (_shifts(factor, self.points, weighted) for factor in self.factors)
-        return variance_of(reduce(lambda a, b: Shifts(*map(np.add, a, b)), each), self.share)
+        return variance_of(
+            reduce(lambda a, b: Shifts(*map(np.add, a, b, strict=True)), each), self.share
+        )
 
     def outside(self) -> NDArray[np.bool_]:
         """Tell which of the points lie past the range of some factor's draws."""

@@ -32,7 +32,7 @@ class Warp:
     student: Mixture | None
 
     @classmethod
-    def identity(cls, p: int) -> "Warp":
+    def identity(cls, p: int) -> Warp:
         """Return the warp that changes nothing."""
         return cls(np.eye(p), {}, np.tile([-np.inf, np.inf], (p, 1)), np.zeros((p, 5)), None)
 

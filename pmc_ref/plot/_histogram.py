@@ -1,7 +1,7 @@
 """Columns of draws or of a distribution, and histograms of them that share their bins."""
 
 from collections.abc import Sequence
-from typing import TypeAlias, cast
+from typing import cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from pmc_ref.errors import PMCError
 from pmc_ref.fusion import Product
 from pmc_ref.plot._style import plain
 
-Plottable: TypeAlias = DrawsLike | targets.TargetLike | Product
+type Plottable = DrawsLike | targets.TargetLike | Product
 
 
 def sample(distribution: Plottable, *, name: str = "the distribution") -> Draws:
@@ -88,7 +88,9 @@ def bin_edges(columns: Sequence[Array], count: int) -> Array:
     low, high = min(lows), max(highs)
     if max(-low, high) < 2**50 and all((x == x.round()).all() for x in columns):
         width = max(1, round((high - low) / count))
-        return np.arange(np.floor(low), np.ceil(high) + width + 1, width, dtype=float) - 0.5
+        return np.asarray(
+            np.arange(np.floor(low), np.ceil(high) + width + 1, width, dtype=float) - 0.5
+        )
     if high - low <= 1e-13 * abs(high):  # a constant
         pad = abs(high) / 100 or 1
         low, high = low - pad, high + pad

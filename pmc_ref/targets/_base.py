@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -46,7 +46,7 @@ class Target(ABC):
     discrete = False
     names: tuple[str, ...] | None = None
     borrows_sampler = False
-    factors: tuple["Target", ...] = ()
+    factors: tuple[Target, ...] = ()
 
     def __init__(self, name: str, dim: int, low: Any = -np.inf, high: Any = np.inf) -> None:
         self.name, self.dim = name, dim
@@ -78,14 +78,14 @@ class Target(ABC):
         return self._sample(as_count(size, "size", minimum=0), rng)
 
     @property
-    def marginals(self) -> tuple["Target", ...]:
+    def marginals(self) -> tuple[Target, ...]:
         """The distribution of each coordinate, or none if they are not known."""
         return (self,) if self.dim == 1 else ()
 
     def cdf(self, x: Any) -> Array:
         """Return :math:`P(X \\le x)` elementwise, to about 1e-9. The target must be on the line."""
         x = as_array(x, "x")
-        return self._line().cdf(x.ravel()).reshape(x.shape)[()]
+        return cast(Array, self._line().cdf(x.ravel()).reshape(x.shape)[()])
 
     def quantile(self, probabilities: Any) -> Array:
         """Return the inverse of `cdf`, elementwise."""

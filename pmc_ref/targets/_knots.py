@@ -4,14 +4,13 @@ No quadrature rule can find mass that lies between its nodes, so knots are laid 
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
 from pmc_ref._core.checks import Array
 
 #: Maps points on the line, in an array of any shape, to their log densities.
-LineFunction: TypeAlias = Callable[[Array], Array]
+type LineFunction = Callable[[Array], Array]
 
 #: Tails are followed this far, where squares still have room.
 FARTHEST = 1e100

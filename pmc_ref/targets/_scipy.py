@@ -104,7 +104,9 @@ class Dirichlet(Multivariate):
         alpha = self.frozen.alpha
         level = special.gammaln(alpha.sum()) - special.gammaln(alpha).sum()
         inside = (x >= 0).all(axis=1) & (np.abs(x.sum(axis=1) - 1) <= 1e-6 * self.dim)
-        return np.where(inside, level + np.log(np.maximum(x, 1e-300)) @ (alpha - 1), -np.inf)
+        return np.asarray(
+            np.where(inside, level + np.log(np.maximum(x, 1e-300)) @ (alpha - 1), -np.inf)
+        )
 
 
 class NormalInverseGamma(Multivariate):
@@ -115,7 +117,7 @@ class NormalInverseGamma(Multivariate):
 
     def _log_density(self, x: Array) -> Array:
         values = np.fmax(self.frozen.logpdf(*x.T), -np.inf)
-        return np.where(x[:, 1] > 0, values, -np.inf)
+        return np.asarray(np.where(x[:, 1] > 0, values, -np.inf))
 
     def _moments(self) -> tuple[Any, Any]:
         return self.frozen.mean(), np.diag(np.ravel(self.frozen.var()))

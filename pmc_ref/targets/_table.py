@@ -84,7 +84,7 @@ def _slopes(cells: CellRows) -> Array:
     left, right, mass = cells[:3]
     with np.errstate(all="ignore"):  # the limits keep zero and infinity as the marks of a pole
         slopes = np.nan_to_num(cells[3:] * (right - left) / mass, nan=1).clip(1e-6, 1e6)
-    return np.where(np.isinf(cells[3:]), np.inf, slopes)
+    return np.asarray(np.where(np.isinf(cells[3:]), np.inf, slopes))
 
 
 def _curve(before: Array, after: Array, slopes: Array, low: Array, high: Array) -> Array:

@@ -1,6 +1,6 @@
 """Making sure of a target before anything is judged against it."""
 
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class DensityAndSampler(Protocol):
 
 
 #: What `as_target` accepts.
-TargetLike: TypeAlias = Target | ScipyDistribution | DensityAndSampler
+type TargetLike = Target | ScipyDistribution | DensityAndSampler
 
 
 def as_target(target: TargetLike) -> Target:

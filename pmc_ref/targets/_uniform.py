@@ -20,7 +20,7 @@ class Uniform(Target):
         self._stretch: Any = self._width[0] if cube else self._width
 
     def _log_density(self, x: Array) -> Array:
-        return np.where(in_box(x, *self.support), self._level, -np.inf)
+        return np.asarray(np.where(in_box(x, *self.support), self._level, -np.inf))
 
     def _sample(self, size: int, rng: np.random.Generator) -> Array:
         x = rng.random((size, self.dim))

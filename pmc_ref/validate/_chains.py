@@ -175,7 +175,8 @@ def _block_sums(statistics: Statistics, chains: Array) -> tuple[Array, Array, Ar
     order = np.argsort(blocks, stable=True)
     blocks, flat = blocks[order], chains.reshape(len(chains), -1)
 
-    sums, squares = np.zeros((len(statistics.names), groups * periods)), 0
+    sums = np.zeros((len(statistics.names), groups * periods))
+    squares = np.zeros(len(sums))
     centre = statistics(flat[:, order[:: len(order) // 256 + 1]]).mean(axis=1, keepdims=True)
     for start in range(0, count * n, statistics.batch):
         part = slice(start, start + statistics.batch)

@@ -6,7 +6,7 @@ Every constant here affects power alone. Any bounded function gives a valid test
 from collections.abc import Callable, Sequence
 from itertools import combinations
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,9 @@ FEW = 6
 #: Screening takes the first of so many parts of a sample, which then has no share in the test.
 PARTS = 8
 
-Part: TypeAlias = Callable[[Scores], Any]
+type Part = Callable[[Scores], Any]
 #: The scores of two samples that take no part in the test: exact ones, and the sampler's.
-Screened: TypeAlias = tuple[Scores, Scores] | None
+type Screened = tuple[Scores, Scores] | None
 LOCATION, SPREAD = attrgetter("location"), attrgetter("spread")
 
 
@@ -149,7 +149,9 @@ def _most_changed_pairs(screened: Screened, p: int) -> list[tuple[int, int]]:
         exact, tested = (first(s)[:p] @ second(s)[:p].T / s.z.shape[1] for s in screened)
         change = np.abs(tested - exact) * (1 - np.eye(p))
         rows, columns = np.unravel_index(np.argsort(change, axis=None)[-6:], (p, p))
-        pairs |= {(min(i, j), max(i, j)) for i, j in zip(rows, columns, strict=True)}
+        pairs |= {
+            (min(i, j), max(i, j)) for i, j in zip(rows.tolist(), columns.tolist(), strict=True)
+        }
     return sorted(pairs)
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +16,7 @@ from pmc_ref.targets import Target, TargetLike, as_target
 from pmc_ref.validate._subject import PILOT, UserStatistics, as_points, named_functions, user_values
 
 #: A function ``(n, rng)``, a distribution, or a mapping from names to independent distributions.
-Prior: TypeAlias = Function | TargetLike | Mapping[str, TargetLike]
+type Prior = Function | TargetLike | Mapping[str, TargetLike]
 WATCH_LIKELIHOOD = Remedy("watch the log likelihood", "statistics=")
 
 
@@ -31,7 +31,7 @@ class Parameters:
     fields: tuple[tuple[Any, tuple[int, ...], type], ...] = ()
 
     @classmethod
-    def like(cls, example: Any) -> "Parameters":
+    def like(cls, example: Any) -> Parameters:
         """Describe the result of a prior."""
         if not isinstance(example, Mapping):
             shape = as_array(example, "the result of prior").shape
@@ -90,7 +90,7 @@ class DataSets:
     values: Any
     constant: frozenset[Any] = frozenset()
 
-    def __getitem__(self, rows: Any) -> "DataSets":
+    def __getitem__(self, rows: Any) -> DataSets:
         if not isinstance(self.values, Mapping):
             return DataSets(self.values[rows])
         taken = {k: v if k in self.constant else v[rows] for k, v in self.values.items()}

@@ -5,7 +5,7 @@ Beta(1/2, 1/2) in 9,000 at exactly 1. So exact draws are rounded alike before th
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,7 +57,7 @@ _FORMATS = (
 )
 
 #: A format for each coordinate.
-Precision: TypeAlias = Sequence[Format]
+type Precision = Sequence[Format]
 
 
 def format_of(column: Array) -> Format:

@@ -5,7 +5,7 @@ and never causes a false alarm.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from pmc_ref._core.checks import Array
 #: The values of a data set that enter one by one. Summaries use them all.
 _LEADING = 120
 #: The parts of n data sets, each ``(n, ...)``.
-Arrays: TypeAlias = Sequence[NDArray[Any]]
+type Arrays = Sequence[NDArray[Any]]
 
 
 def fit_predictor(theta: Array, data: Arrays) -> Callable[[Arrays], Array]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from pmc_ref.validate._model import DataSets
 from pmc_ref.validate._step import Kernel
 
 #: Gives n exact starts and, for a posterior, their data sets.
-Starts: TypeAlias = Callable[[int], tuple[Array, DataSets | None]]
+type Starts = Callable[[int], tuple[Array, DataSets | None]]
 
 _REMEMBERS = (
     "step gave two results for the same points and the same generator, so it has a memory or "

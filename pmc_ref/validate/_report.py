@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, replace
 from numbers import Real
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.results import plus_minus
 
-Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
+type Verdict = Literal["pass", "fail", "inconclusive"]
 
 #: The default tolerance, in standard deviations. An error of this size takes the coverage of a
 #: normal 95% interval down to 94.3%.

@@ -4,7 +4,6 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
 from functools import partial
 from itertools import chain
-from typing import TypeAlias
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._subject import Impossible, UserStatistics, own_stream
 from pmc_ref.validate._truth import find_truth, simplify_weights
 
-Sampler: TypeAlias = Callable[[np.random.Generator], DrawsLike]
+type Sampler = Callable[[np.random.Generator], DrawsLike]
 
 _DEFAULT_RUNS = 100
 #: A check may stop after this many runs, and after each doubling of that.
@@ -139,7 +138,7 @@ def _finished(runs: Iterable[DrawsLike]) -> list[DrawsLike]:
 
 def _make_runs(
     run: Sampler, streams: list[np.random.Generator], workers: int | Mapper, budget: Budget
-) -> Generator[Draws, None, None]:
+) -> Generator[Draws]:
     """Yield a run for each stream, as many at a time as there are workers, while time is left."""
     with open_workers(workers, [run]) as pool:
         for start in range(0, len(streams), pool.width):

@@ -3,7 +3,7 @@
 So units do not matter, heavy tails need no moments, and ties share a score.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from scipy import special
 from pmc_ref._core.checks import Array
 from pmc_ref.validate._subject import Layout
 
-Single: TypeAlias = NDArray[np.float32]
+type Single = NDArray[np.float32]
 
 
 class Scores(NamedTuple):

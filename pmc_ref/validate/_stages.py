@@ -7,7 +7,6 @@ clock. So they affect power, and never the false-alarm rate.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import TypeAlias
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from pmc_ref.validate._subject import PILOT, Exact, Impossible, Layout, affordab
 from pmc_ref.validate._trial import Trial, references_each
 
 #: Runs n new chains for some steps, and gives the quantities at their starts and at their ends.
-Run: TypeAlias = Callable[[int, int], tuple[Array, Array]]
+type Run = Callable[[int, int], tuple[Array, Array]]
 
 #: No check stops early while a statistic is this many standard errors beyond its allowance.
 _SUSPICIOUS = 4

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +10,9 @@ from pmc_ref._core.checks import Array, Function, as_array, check_rng, evaluate_
 from pmc_ref.errors import PMCError
 from pmc_ref.validate._precision import DOUBLE
 
-UserStatistics: TypeAlias = Mapping[str, Function] | Sequence[Function] | Function | None
+type UserStatistics = Mapping[str, Function] | Sequence[Function] | Function | None
 #: Gives the quantities ``(quantities, n)`` of n fresh exact draws.
-Exact: TypeAlias = Callable[[int], Array]
+type Exact = Callable[[int], Array]
 
 #: The exact draws that shape the statistics. They are never part of a test.
 PILOT = 8192

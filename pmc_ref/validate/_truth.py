@@ -109,7 +109,7 @@ def find_truth(
     if not independent:
         reference = gather_copies(reference, rng)
     draws = _matched(draws, reference.names, reference.values.shape[2], "reference")
-    precision = list(map(_common_format, draws.points.T, reference.points.T))
+    precision = list(map(_common_format, draws.points.T, reference.points.T, strict=True))
     points = Points(reference.points, statistics, rng, draws.names or reference.names, precision)
     quantities = points.measure(reference.points)
     chains = quantities.reshape(len(quantities), 1 if independent else len(reference.values), -1)

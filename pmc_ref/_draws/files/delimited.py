@@ -64,8 +64,6 @@ class Delimited:
         width = max(len(self.dialect.cells(self.first_row)), len(self.header or ()))
         if (count := len(self.dialect.all_cells(self.first_row))) < width:
             raise self.error(0, f"{count} cells, but the header has {width}")
-        # Before version 3.1, pandas rounds the last digits unless it is told not to.
-        old = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
         try:
             frame = pd.read_csv(
                 io.BytesIO(self.body.encode(errors="replace")),
@@ -75,7 +73,6 @@ class Delimited:
                 decimal=self.dialect.decimal,
                 skipinitialspace=True,
                 low_memory=False,
-                **({"float_precision": "round_trip"} if old else {}),
             )
         except pd.errors.ParserError:
             raise self._ragged(width) from None

@@ -29,7 +29,7 @@ class StanRun:
     skipped: int
     variational: bool
 
-    def same_posterior(self, other: "StanRun") -> bool:
+    def same_posterior(self, other: StanRun) -> bool:
         if self.data is None or other.data is None:
             return self.seed == other.seed and self.chain != other.chain
         return (self.model, self.data) == (other.model, other.data)
@@ -80,5 +80,5 @@ def _warmup_rows(text: Delimited, settings: dict[str, str]) -> int:
     try:
         warmup = int(settings.get("num_warmup", settings.get("warmup", "")))
         return math.ceil(warmup / int(settings.get("thin", "1")))
-    except (ValueError, ZeroDivisionError):
+    except ValueError, ZeroDivisionError:
         raise PMCError(f"{text.name} has saved warm-up, but does not say how much") from None

@@ -38,9 +38,9 @@ class Bend(DrivenMove):
         return y, np.zeros(len(x))
 
     def curve(self, t: Array) -> Array:
-        return np.vander(t, len(self.coefficients)) @ self.coefficients
+        return np.asarray(np.vander(t, len(self.coefficients)) @ self.coefficients)
 
-    def refitted(self, x: Array, effective: float) -> "Bend":
+    def refitted(self, x: Array, effective: float) -> Bend:
         return _fit(self.driver, x, effective)
 
     def across(self, x: Array) -> Proposal:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from pmc_ref._samplers.runs import Step
 from pmc_ref.errors import MixingError
 
 #: The accept rule, given a density, a proposal, the states and their log densities.
-Transition: TypeAlias = Callable[[Density, Proposal, Array, Array], Step]
+type Transition = Callable[[Density, Proposal, Array, Array], Step]
 
 
 @dataclass

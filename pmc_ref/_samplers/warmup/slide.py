@@ -43,9 +43,9 @@ class Slide(DrivenMove):
         return y, step * (self.slopes.sum() + self.driver.sd * self.driver.in_logs)
 
     def residuals(self, x: Array) -> Array:
-        return x @ self.to_residuals - self.offsets
+        return np.asarray(x @ self.to_residuals - self.offsets)
 
-    def refitted(self, x: Array, effective: float) -> "Slide":
+    def refitted(self, x: Array, effective: float) -> Slide:
         return _fit(self.driver, x, effective)
 
     def across(self, x: Array) -> Proposal:

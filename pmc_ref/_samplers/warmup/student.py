@@ -20,14 +20,14 @@ class Affine:
 
     def __init__(self, origin: Array, root: Array) -> None:
         self._origin, self._root, self._whitener = origin, root, whitener(root)
-        self._log_jacobian = -np.log(np.diag(root)).sum()
+        self._log_jacobian = np.asarray(-np.log(np.diag(root)).sum())
 
     def to_standard(self, x: Array) -> tuple[Array, Array]:
         """Return the points' images, and the log of the Jacobian."""
         return (x - self._origin) @ self._whitener.T, self._log_jacobian
 
     def from_standard(self, z: Array) -> Array:
-        return self._origin + z @ self._root.T
+        return np.asarray(self._origin + z @ self._root.T)
 
 
 class NormalScores:

@@ -50,7 +50,7 @@ class DrivenMove(ReadyMade):
     driver: Driver
 
     @abstractmethod
-    def refitted(self, x: Array, effective: float) -> "DrivenMove":
+    def refitted(self, x: Array, effective: float) -> DrivenMove:
         """Return the move with this driver that suits states worth `effective` draws."""
 
     @abstractmethod

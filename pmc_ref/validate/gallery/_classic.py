@@ -89,7 +89,9 @@ def endless_adaptation(rng: Generator, *, wrong: bool) -> Array:
 
 def _wedge_density(point: Array) -> Array:
     x, y = point.T
-    return np.where((x > 0.1) & (x < 10) & (y > 0) & (y < x), -np.log(np.abs(x)), -np.inf)
+    return np.asarray(
+        np.where((x > 0.1) & (x < 10) & (y > 0) & (y < x), -np.log(np.abs(x)), -np.inf)
+    )
 
 
 def _wedge_sample(size: int, rng: Generator) -> Array:

@@ -97,7 +97,7 @@ def bounce_at_zero(x: Array, rng: Generator, *, wrong: bool) -> Array:
 
 def _ring_density(spins: Array) -> Array:
     energy = 0.3 * (spins * np.roll(spins, 1, axis=1)).sum(axis=1)
-    return np.where((np.abs(spins) == 1).all(axis=1), energy, -np.inf)
+    return np.asarray(np.where((np.abs(spins) == 1).all(axis=1), energy, -np.inf))
 
 
 def _ring_sample(size: int, rng: Generator) -> Array:
