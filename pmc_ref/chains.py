@@ -50,7 +50,8 @@ class Chains:
         r"""Estimate :math:`E[h(X)]` by the mean over all draws, with its standard error.
 
         The error is :math:`s / \sqrt{\mathrm{ESS}}` (Vehtari et al., 2021, Bayesian Analysis
-        16(2)). It is widened where it rests on a few draws or excursions, as for a rare event.
+        16(2)). It is widened where it rests on a few draws or excursions, as for a rare event,
+        and for the part of a heavy tail that lies beyond the draws.
 
         Parameters
         ----------
