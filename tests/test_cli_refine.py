@@ -75,7 +75,7 @@ def test_wrong_values_are_refused_and_can_be_replaced(spoil, message, command):
     spoil(answer(2, "b")).to_csv("work/round-2/b.csv", index=False)
     assert message in command(COMMAND, 2)
     answer_all(2)
-    assert "round 3" in command(COMMAND, 3)
+    assert "refined in 2 rounds" in command(COMMAND)
 
 
 def test_a_parameter_named_id_is_refused(command):

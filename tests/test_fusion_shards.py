@@ -1,6 +1,7 @@
 """Shards in one process, in a process pool and on a Dask cluster on loopback."""
 
 import os
+import pickle
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
@@ -101,6 +102,20 @@ def test_chains_too_short_for_a_summary_are_still_refined(rng):
         fusion.sample_shards(SHARDS, np.zeros(2), 10, rng=rng, chains=4, bounds=(5, 6))
 
 
+def test_chains_too_short_for_a_summary_send_no_draws_back(rng):
+    returned = []
+
+    def mapper(function, *tasks):
+        results = list(map(function, *tasks, strict=True))
+        returned.append(len(pickle.dumps(results)))
+        return results
+
+    start = np.zeros(2)
+    product = fusion.sample_shards(SHARDS, start, 3, rng=rng, chains=200, warmup=0, workers=mapper)
+    assert not product.summaries
+    assert returned[0] < 3 * 200 * 3 * 2 * 8 / 4  # a quarter of the draws' bytes
+
+
 def test_local_parameters_are_combined_from_draws():
     product = run(columns=0)
     assert "from draws alone, as some parameters are local" in product.method
@@ -133,7 +148,7 @@ def test_data_do_not_travel_once_a_round(where, request, tmp_path):
     log.touch()
     rng = np.random.default_rng(0)
     shards = [Travelling(centre, log) for centre in (0, 1)]
-    start = [rng.normal([[[30]], [[-20]]], 1, (2, 200, 2))]  # so poor that it takes several rounds
+    start = [rng.normal(5, 0.05, (200, 2))]  # so poor that it takes several rounds
     product = fusion.refine(start, shards, rng=rng, workers=workers)
     assert covers(product.estimate(), 0.5)
     assert product.rounds > 3

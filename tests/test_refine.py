@@ -10,6 +10,7 @@ import pytest
 from scipy import special, stats
 
 from pmc_ref import PMCError, fusion, targets
+from pmc_ref.fusion._search import valleys
 from tests.tolerance import FALSE_ALARM, agrees, covers
 
 
@@ -97,6 +98,63 @@ def test_a_near_mode_that_every_shard_missed_is_found(rng):
     law = targets.gaussian_mixture([0.5, 0.5], [[0], [7]], [[[1]], [[1]]])
     product = fusion.refine(rng.normal(size=(500, 2, 1)), [law, law], rng=rng)
     assert covers(product.estimate(), 3.5)
+
+
+def rotated_humps(count, p, axes, minor, gap, rng):
+    """Return draws of `count` equal factors, their summed log density, and the hidden axes.
+
+    Along each of those axes a factor is (1 - w) N(0, 1) + w N(gap, 1). The humps barely overlap, so
+    the product's odds are (w / (1 - w)) ** count, and w is such that its far hump holds `minor`.
+    """
+    w = special.expit(special.logit(minor) / count)
+    rotation = stats.ortho_group.rvs(p, random_state=rng)
+    u = rng.normal(size=(count, 1000, p))
+    u[..., :axes] += gap * (rng.random((count, 1000, axes)) < w)
+
+    def evaluate(x):
+        u = x @ rotation.T
+        far = np.logaddexp(0, special.logit(w) + gap * (u[:, :axes] - gap / 2))
+        return [count * (far.sum(axis=1) - (u**2).sum(axis=1) / 2)]
+
+    return list(u @ rotation), evaluate, rotation[:axes].T
+
+
+@pytest.mark.parametrize(
+    ("count", "p", "axes", "minor"), [(10, 20, 1, 0.01), (3, 12, 1, 1e-4), (20, 6, 3, 0.002)]
+)
+def test_light_modes_along_hidden_axes_are_found(count, p, axes, minor, rng):
+    draws, evaluate, hidden = rotated_humps(count, p, axes, minor, 10, rng)
+    shares = fusion.refine_with(draws, evaluate, rng=rng).estimate(lambda x: x @ hidden > 5)
+    assert covers(shares, minor)
+    assert not covers(shares, minor / 2)
+
+
+def test_a_vague_factor_does_not_hide_a_light_mode(rng):
+    draws, evaluate, hidden = rotated_humps(5, 12, 1, 0.001, 10, rng)
+    vague = rng.normal(0, 1e4, (1000, 12))  # flat, to within 1e-6, where the modes are
+    product = fusion.refine_with(
+        [vague, *draws], lambda x: [-((x / 1e4) ** 2).sum(axis=1) / 2, *evaluate(x)], rng=rng
+    )
+    shares = product.estimate(lambda x: x @ hidden > 5)
+    assert covers(shares, 0.001)
+    assert not covers(shares, 0.0005)
+
+
+def test_modes_too_many_to_reach_are_refused(rng):
+    draws, evaluate, _ = rotated_humps(2, 12, 12, 0.06, 10, rng)  # 4,096 modes
+    with pytest.raises(PMCError, match="too many separate modes"):
+        fusion.refine_with(draws, evaluate, rng=rng, size=2048)
+
+
+def test_the_search_for_modes_costs_a_gaussian_product_no_round(rng):
+    assert refine_laws([stats.norm(), stats.norm(1)], rng, 3).rounds == 2
+
+
+def test_a_valley_is_the_lowest_point_between_two_clear_humps():
+    heights = np.array([-9, 5, 1, 1.2, 0, 4, 3.8, 4.1, -9])
+    assert list(valleys(heights, 0.5)) == [4]
+    assert list(valleys(heights, 0.1)) == [2, 4, 6]
+    assert list(valleys(heights, 5)) == []
 
 
 def test_rotated_log_normal_tails_are_covered(rng):

@@ -36,17 +36,19 @@ def integrate(
     size: int | None = None,
     wide: Mixture | None = None,
     rounds: int = 10,
+    find_modes: Callable[[], Mixture | None] | None = None,
 ) -> WeightedPoints:
     """Return weighted points of a density on the box from `low` to `high`.
 
     `outline` shows roughly where its modes are, and `wide` where else they could be. The last round
     has `size` points, or by default enough to add little to the error of `draws` independent draws.
     After `rounds` rounds the points are returned as they are, for the caller to judge.
+    `find_modes` is asked after the first round, and what it finds takes the outline's place.
     """
     size = size or 2 ** int(np.clip(np.round(np.log2(draws + 1)), 13, 17))
     small = 2 ** int(np.ceil(np.log2(max(min(size / 8, 4096), 2048, 150 * len(low)))))
     proposal = Proposal(_onto_line(outline, low, high), _onto_line(wide or outline, low, high))
-    settled, best = False, 0.0
+    settled, separate, best = False, False, 0.0
     for number in range(1, rounds + 1):
         # 1. Draw evenly spread points from the proposal: a few to adapt to, or else a full round.
         count = min(small * 2 ** max((number + 1 - EASY_ROUNDS) // 2, 0), 2 * max(size, small))
@@ -58,6 +60,10 @@ def integrate(
         x, log_weights, zeros = sampler.weigh(y)
         points = WeightedPoints.of(x, log_weights, settled, sampler.independent)
         efficiency = points.effective / count
+        if number == 1 and find_modes and (modes := find_modes()):
+            separate = len(modes.weights) > 1
+            proposal = Proposal(_onto_line(modes, low, high), proposal.wide)
+            continue
 
         # 3. Stop at a full round with sound weights. While rounds are plentiful, be strict.
         sound = not points.why_unsound(strict=number < 0.6 * rounds)
@@ -79,7 +85,7 @@ def integrate(
             log_weights = -100 * zeros.astype(float)
         is_close = proposal.arrived or (efficiency > 0.1 and len(proposal.gaussians.weights) == 1)
         enrich = (is_rich or not (done and sound)) and (is_close or number > EASY_ROUNDS)
-        proposal = refit(proposal, y, log_weights, enrich, rng)
+        proposal = refit(proposal, y, log_weights, enrich, separate, rng)
         settled = done and sound and proposal.arrived
     if not len(points.x):
         raise NoMassError("the product is zero at every point that was tried")

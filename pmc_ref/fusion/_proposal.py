@@ -22,6 +22,9 @@ ARRIVED = 0.25
 #: A component keeps at least this share of the points, until its mass is below `NEGLIGIBLE`.
 LEAST_SHARE = 0.005
 NEGLIGIBLE = 1e-8
+#: Separate modes share at least this much evenly. A far one moves a moment by more than its mass
+#: suggests, and with too few points to fit its shape the error bar would be too small.
+MODES_SHARE = 0.25
 #: A component with this much of the mass is taken to stand for a mode.
 HEAVY = 0.05
 #: The proposal is given no more parameters than the effective points can pay for at this rate.
@@ -92,16 +95,24 @@ class Proposal:
 
 
 def refit(
-    proposal: Proposal, y: Array, log_weights: Array, enrich: bool, rng: np.random.Generator
+    proposal: Proposal,
+    y: Array,
+    log_weights: Array,
+    enrich: bool,
+    separate: bool,
+    rng: np.random.Generator,
 ) -> Proposal:
     """Move the proposal towards weighted points.
 
-    With `enrich`, it gains components and a separable part.
+    With `enrich`, it gains components and a separable part. With `separate`, light modes get more
+    points than their mass earns them, and change shape only slowly.
     """
     # 1. Temper the weights, so that enough points count for a fit.
     (n, p), gaussians, arrived = y.shape, proposal.gaussians, proposal.arrived
     tempered, power = _tempered(log_weights, n / TEMPERED_TO)
-    gaussians, weights, climbing = _by_component(gaussians, y, log_weights, tempered, arrived)
+    gaussians, weights, climbing = _by_component(
+        gaussians, y, log_weights, tempered, arrived, separate
+    )
     arrived = arrived or (power >= ARRIVED and not climbing)
     typical = y[systematic_resample(weights, min(int(3 * kish_size(weights)), 1000 * (p + 4)))]
     if enrich:  # blend in a flatter density, which reaches further along ridges and into tails
@@ -120,8 +131,10 @@ def refit(
     size = 200 + int(min(4 * worth, 400 * (p + 20)))
     rows, copies = np.unique(systematic_resample(weights, size), return_counts=True)
     points, weights, anchor = y[rows], copies / size, gaussians.covs
+    # A covariance from n points is off by a divergence of p² / 4n, so a light mode keeps its own.
+    inertia = p + 2 + p**2 / 4 * (separate and arrived)
     for _ in range(8 if enrich else 1):
-        gaussians = gaussians.em_step(points, worth * weights, p + 2, anchor)[0]
+        gaussians = gaussians.em_step(points, worth * weights, inertia, anchor)[0]
     gaussians = _reweighted(gaussians, gaussians.weights * (gaussians.weights > 1e-5))
     if not enrich or len(typical) < 3 * POINTS_PER_PARAMETER * p:
         return replace(proposal, gaussians=gaussians, arrived=arrived)
@@ -136,7 +149,7 @@ def refit(
 
 
 def _by_component(
-    gaussians: Mixture, y: Array, log_weights: Array, tempered: Array, arrived: bool
+    gaussians: Mixture, y: Array, log_weights: Array, tempered: Array, arrived: bool, separate: bool
 ) -> tuple[Mixture, Array, bool]:
     """Temper each component's points apart, so that each climbs its own mode.
 
@@ -162,6 +175,8 @@ def _by_component(
         on_slope = heavy.distances(local[None] @ y[own]).min() < reach
         climbing = power < ARRIVED and mass < LEAST_SHARE and not (on_slope or arrived)
         shares[j] = max(mass, 0.5 / m if climbing else LEAST_SHARE * (mass > NEGLIGIBLE))
+        if separate and not on_slope and mass > NEGLIGIBLE:
+            shares[j] = max(shares[j], MODES_SHARE / m)
         weights[own] = shares[j] * local
         any_climbing |= climbing
     return _reweighted(gaussians, shares), weights / weights.sum(), any_climbing

@@ -18,7 +18,7 @@ from pmc_ref.fusion._integrate import integrate
 from pmc_ref.fusion._known import Known, as_log_density, is_known
 from pmc_ref.fusion._points import WeightedPoints
 from pmc_ref.fusion._product import Product
-from pmc_ref.fusion._search import find_modes
+from pmc_ref.fusion._search import MOST_MISSED, Search
 from pmc_ref.fusion._start import Start, as_start
 from pmc_ref.fusion._summary import Summary
 from pmc_ref.results import Estimate
@@ -93,7 +93,8 @@ def refine(
     ShardError
         If a log density raises an error.
     PMCError
-        If the weights never become sound, as when the product is improper.
+        If the weights never become sound, as when the product is improper, or if it has too many
+        separate modes to reach them all.
 
     References
     ----------
@@ -169,13 +170,9 @@ def refine_from(
     shared_prior: PointFunction | None,
 ) -> Product:
     """Find the modes, integrate, and refuse weights that are not sound."""
-    size, (low, high) = as_count(size, "size"), start.bounds.T
-    terms = _Terms(evaluate, shared_prior)
-    outline = find_modes(terms, start.centre, start.outlines, low, high)
+    size, terms = as_count(size, "size"), _Terms(evaluate, shared_prior)
     try:
-        points = integrate(
-            terms, outline, low, high, rng, size=size, wide=start.wide, rounds=MOST_ROUNDS
-        )
+        points = _search_and_integrate(terms, start, rng, size)
         problem = points.why_unsound() or (None if points.settled else "they keep changing")
         if not problem and terms.rounds > SUSPECT_ROUNDS and not _falls_off(terms, points, start):
             problem = "the mass does not fall off with distance"
@@ -204,6 +201,42 @@ def refine_from(
         _points=replace(points, source=None),  # the shards will be out of reach
         _bounds=start.bounds,
     )
+
+
+def _search_and_integrate(
+    terms: _Terms, start: Start, rng: np.random.Generator, size: int
+) -> WeightedPoints:
+    """Integrate from the centre, or from the modes that the search finds apart from it."""
+    search = Search(start.centre, start.outlines, start.draws, start.bounds)
+    searched = np.full((1, len(search.points)), -np.inf)
+
+    def log_density(x: Array) -> Array:
+        """Send the search's points with the first round, so that one mode costs no extra round."""
+        nonlocal searched
+        if terms.rounds:
+            return terms(x)
+        values, searched = np.hsplit(terms(np.vstack([x, search.points])), [len(x)])
+        return values
+
+    low, high = start.bounds.T
+    points = integrate(
+        log_density,
+        start.centre,
+        low,
+        high,
+        rng,
+        size=size,
+        wide=start.wide,
+        rounds=MOST_ROUNDS,
+        find_modes=lambda: search.modes(searched),
+    )
+    if (missed := search.missed_mass(searched, terms, points)) > MOST_MISSED:
+        raise PMCError(
+            f"the product has too many separate modes: some that hold about {missed:.1%} of its "
+            "mass were seen, but not reached",
+            remedies=[Remedy("keep to some of them, as by symmetry", "bounds=")],
+        )
+    return points
 
 
 def _falls_off(terms: _Terms, points: WeightedPoints, start: Start) -> bool:

@@ -174,7 +174,8 @@ class _Sampling:
         except PMCError:
             if not self.will_refine:
                 raise
-            return sketch_draws(draws, name)  # too poor to fit, they still show where to look
+            # Too poor to fit, they still show where to look. The draws themselves never travel.
+            return replace(sketch_draws(draws, name), draws=None)
 
 
 def _sample_unfinished(

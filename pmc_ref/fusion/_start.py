@@ -1,7 +1,7 @@
 """What `refine` starts from: draws, summaries or a product, each reduced to a rough sketch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,19 +25,24 @@ OUTLINE_DRAWS = 1000
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
-    """Roughly where one factor lies: its moments, an outline that shows its modes, and bounds."""
+    """Roughly where one factor lies: its moments, an outline that shows its modes, and bounds.
+
+    It may also have some of the factor's draws, which show fainter modes than the outline does.
+    """
 
     names: tuple[str, ...] | None
     mean: Array
     cov: Array
     outline: Mixture
     bounds: Array
+    draws: Array | None = None
 
     def select(self, j: Sequence[int]) -> Sketch:
         """Keep the columns `j`, in that order."""
         old, names = self.outline, self.names and tuple(self.names[i] for i in j)
         outline = Mixture(old.weights, old.means[:, j], old.covs[:, j][:, :, j])
-        return Sketch(names, self.mean[j], self.cov[j][:, j], outline, self.bounds[j])
+        draws = None if self.draws is None else self.draws[:, j]
+        return Sketch(names, self.mean[j], self.cov[j][:, j], outline, self.bounds[j], draws)
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +53,7 @@ class Start:
     centre: Mixture
     wide: Mixture
     outlines: list[Mixture]
+    draws: list[Array]
     bounds: Array
     summaries: tuple[Summary, ...]
 
@@ -72,14 +78,17 @@ def as_start(
     centre = gaussian_product(means[:parts], covs[:parts])
     spread = len(sketches) * gaussian_product(means, covs).covs[0] + centre.covs[0]
     spread += (means - centre.means).T @ (means - centre.means) / len(means)
-    outlines = [sketch.outline for sketch in sketches]
+    outlines, rng = [sketch.outline for sketch in sketches], np.random.default_rng(0)
+    draws = [
+        s.outline.sample(OUTLINE_DRAWS, rng=rng) if s.draws is None else s.draws for s in sketches
+    ]
     given = as_bounds(bounds, Draws(np.empty((1, 0, means.shape[1])), names), "the start")
     boxes = np.array([given, *(sketch.bounds for sketch in sketches)])
     box = np.column_stack([boxes[..., 0].max(axis=0), boxes[..., 1].min(axis=0)])
     if not (box[:, 0] < box[:, 1]).all():
         raise PMCError("the bounds of the factors have no point in common, so there is no product")
     wide = Mixture(np.ones(1), centre.means, spread[None])
-    return Start(names, centre, wide, outlines, box, summaries)
+    return Start(names, centre, wide, outlines, draws, box, summaries)
 
 
 def sketch_draws(draws: Draws, name: str) -> Sketch:
@@ -94,14 +103,15 @@ def sketch_draws(draws: Draws, name: str) -> Sketch:
     mean, cov = moments(Draws(draws.values, draws.names), name)
     weights = np.ones(len(x)) if draws.weights is None else draws.weights.ravel()
     few = x[systematic_resample(weights, min(len(x), max(OUTLINE_DRAWS, 10 * len(mean))))]
+    bounds = np.tile([-np.inf, np.inf], (len(mean), 1))
     if len(np.unique(few[:, 0])) < 5 * len(mean):  # too few to show any more than the moments
-        return Sketch(draws.names, mean, cov, _gaussian(mean, cov), _unbounded(len(mean)))
+        return Sketch(draws.names, mean, cov, Mixture(np.ones(1), mean[None], cov[None]), bounds)
     if draws.weights is not None:
         weighted = from_shares(x, weights[None])
         mean, cov = weighted.means[0], weighted.covs[0]
     # Each draw counts as a third of one, so that only clear structure earns a component.
     outline = fit_mixture(few, len(few) / 3)[0]
-    return Sketch(draws.names, mean, cov, outline, _unbounded(len(mean)))
+    return Sketch(draws.names, mean, cov, outline, bounds, few)
 
 
 def _as_list(start: Any) -> list[Summary | Draws]:
@@ -133,8 +143,7 @@ def _sketch_product(product: Product) -> Sketch:
     points = product._points
     x = points.x[systematic_resample(points.weights, 4 * OUTLINE_DRAWS)]
     sketch = sketch_draws(Draws(x[np.newaxis], product.names), "the product")
-    bounds = sketch.bounds if product._bounds is None else product._bounds
-    return Sketch(sketch.names, sketch.mean, sketch.cov, sketch.outline, bounds)
+    return sketch if product._bounds is None else replace(sketch, bounds=product._bounds)
 
 
 def _aligned(sketches: list[Sketch]) -> list[Sketch]:
@@ -150,11 +159,3 @@ def _aligned(sketches: list[Sketch]) -> list[Sketch]:
                 remedies=[Remedy("pick the shared parameters", "columns=")],
             )
     return [s.select([s.names.index(n) for n in names or ()]) if s.names else s for s in sketches]
-
-
-def _gaussian(mean: Array, cov: Array) -> Mixture:
-    return Mixture(np.ones(1), mean[None], cov[None])
-
-
-def _unbounded(p: int) -> Array:
-    return np.tile([-np.inf, np.inf], (p, 1))
