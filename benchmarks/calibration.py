@@ -121,6 +121,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs=2, default=(0, 200), metavar=("FIRST", "END"))
     parser.add_argument("--held-out", action="store_true", help="the families kept from tuning")
     parser.add_argument("--dependent", action="store_true", help="funnels, bananas, crossed humps")
+    parser.add_argument("--solids", action="store_true", help="balls, shells, copulas, spikes")
     parser.add_argument("--ordinary", action="store_true", help="skip the largest and smallest")
     parser.add_argument("--rows", type=Path, help="a file that keeps each problem's result")
     parser.add_argument("--worst", type=int, default=5, help="how many of the worst to list")
@@ -137,12 +138,12 @@ def main():
             parser.error(f"pmc_ref/_pmc/calibration.py has no {name}")
         setattr(calibration, name, float(value))
     kept = options.rows.read_text().splitlines() if options.rows and options.rows.exists() else []
-    study = [options.estimator, options.held_out, options.dependent]
+    study = [options.estimator, options.held_out, options.dependent, options.solids]
     done = {row["seed"]: row for row in map(json.loads, kept) if row["study"] == study}
     rows = []
     for seed in range(*options.seeds):
         problem = random_products.problem(
-            seed, held_out=options.held_out, dependent=options.dependent
+            seed, held_out=options.held_out, dependent=options.dependent, solids=options.solids
         )
         if options.ordinary and not problem.is_ordinary:
             continue

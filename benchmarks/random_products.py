@@ -11,6 +11,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import signal, special, stats
 
+from benchmarks.solids import Solids
 from benchmarks.structures import Conditional, CrossedHumps, Gaussian, Separable, Spherical
 from pmc_ref._draws import Draws
 
@@ -42,7 +43,7 @@ class Problem:
     size: int  # rows of each factor
     sampler: str  # "independent", "chains", "sticky", "counts" or "weights"
     mapping: str  # "plain", "rotated" or "curved"
-    hidden: Separable | Gaussian | Spherical | Conditional | CrossedHumps
+    hidden: Separable | Gaussian | Spherical | Conditional | CrossedHumps | Solids
     shift: np.ndarray
     matrix: np.ndarray
     bend: float
@@ -98,11 +99,12 @@ def normal_scores(sampler, size, p, rng):
     return z, None
 
 
-def problem(seed, *, held_out=False, dependent=False):
+def problem(seed, *, held_out=False, dependent=False, solids=False):
     """Return the problem of a seed.
 
     With `held_out`, its families are those kept from tuning. With `dependent`, no choice of axes
-    makes the coordinates independent in all the factors.
+    makes the coordinates independent in all the factors. With `solids`, they are not even Gaussian
+    given one of them.
     """
     rng = np.random.default_rng([seed, 0, held_out])
 
@@ -115,7 +117,11 @@ def problem(seed, *, held_out=False, dependent=False):
     sampler = pick({"independent": 60, "chains": 20, "sticky": 5, "counts": 5, "weights": 10})
     structure = pick({"separable": 86, "gaussian": 8, "spherical": 6})
     mapping = pick({"plain": 48, "rotated": 46, "curved": 6}) if p > 1 else "plain"
-    if dependent:
+    if solids:
+        p, mapping = pick({2: 45, 3: 35, 5: 20}), pick({"plain": 50, "rotated": 50})
+        count = min(count, 10)
+        hidden = Solids(count, p, rng, held_out)
+    elif dependent:
         p, mapping = max(p, 2), pick({"plain": 50, "rotated": 50})
         hidden = pick({Conditional: 70, CrossedHumps: 30})(count, p, rng)
     elif structure == "gaussian":

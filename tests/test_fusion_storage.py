@@ -13,7 +13,7 @@ from pmc_ref import PMCError, fusion
 from pmc_ref.fusion import Summary
 from tests.tolerance import covers
 
-#: Written in format version 1, from 10,000 draws each. Never rewrite them, or those of version 2.
+#: Written in format version 1, from 10,000 draws each. Never rewrite them, or later ones.
 STORED = Path(__file__).parent / "summaries_v1"
 
 
@@ -57,6 +57,14 @@ def test_version_2_files_still_mean_the_same(name, mean, square, rng):
     assert not covers(result, [mean, 1.6 * np.array(square)])
 
 
+def test_a_version_3_file_keeps_its_profile(rng):
+    """exp(-|x|) in two columns, squared, has a radius that is Gamma(2, 1/2)."""
+    summary = Summary.load(STORED.with_name("summaries_v3") / "cone.json")
+    result = fusion.combine([summary] * 2, rng=rng).estimate(lambda x: x**2)
+    assert covers(result, 3 / 4)
+    assert not covers(result, 1.3 * 3 / 4)
+
+
 def test_a_version_1_file_keeps_its_names_and_bounds():
     summary = stored("beta_2_5")
     assert (summary.names, summary.size) == (("theta",), 10_000)
@@ -94,7 +102,7 @@ def test_a_file_saved_again_on_windows_reads_the_same(encoding, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":2', '"version":3', "version 3.*upgrade"),
+        ('"version":3', '"version":4', "version 4.*upgrade"),
         ('"pmc-ref summary"', '"other"', "not a summary"),
         ('"size":10000', '"size":-4', '"size" must'),
         ('"size":10000', '"size":10000,"size":9', "same key twice"),

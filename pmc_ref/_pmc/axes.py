@@ -10,6 +10,8 @@ from pmc_ref._pmc import calibration
 from pmc_ref._pmc.components import MOST_DRAWS, independent_components
 from pmc_ref._pmc.factors import Factors
 from pmc_ref._pmc.windows import Line
+from pmc_ref._stats.mixtures import gaussian
+from pmc_ref._stats.peaks import ridge_directions
 
 #: With more columns than this, a search for axes would find mostly noise.
 MOST_COLUMNS = 30
@@ -41,16 +43,26 @@ def find_axes(factors: Factors, *, with_windows: bool) -> tuple[list[ExaminedAxi
     turn = min(factors.effective.sum(), MOST_DRAWS) ** -0.5
     # Windows narrower than this share of a factor's spread would see only the axes' own error.
     limit = calibration.RESOLUTION * turn * np.sqrt(p - 1)
-    # The search can miss a spike below that limit, but one in a single column is easy to look for.
-    for j, line in enumerate(_lines(factors, columns)):
+    # The search can miss a spike below that limit, so each column and likely ridge is tried first.
+    suspects = np.vstack([columns, *_likely_ridges(factors)])
+    for direction, line in zip(suspects, _lines(factors, suspects), strict=True):
         widths = min(limit, 0.1) * line.spread * np.array([2, 1, 0.5, 0.25])
-        if any(map(line.has_spike, widths[widths > _grain(factors, columns[j])])):
+        if any(map(line.has_spike, widths[widths > _grain(factors, direction)])):
             axes = list(map(ExaminedAxis, columns, _lines(factors, columns), strict=True))
+            j = np.argmax(direction**2 * np.diag(cov))
             axes[j] = replace(axes[j], spike=widths[0], problem=_SPIKE)
             return axes, turn
     directions = independent_components(factors.points, cov)
     lines = _lines(factors, directions)
     return [_examine(factors, *pair, limit) for pair in zip(directions, lines, strict=True)], turn
+
+
+def _likely_ridges(factors: Factors) -> list[Array]:
+    """Return directions across which the pooled draws look like a ridge, scaled as axes are."""
+    x = np.vstack([x[:: 1 + len(x) * len(factors) // 10_000] for x in factors.points])
+    pooled = gaussian(x)
+    ridges = [d @ pooled.whiteners[0] for d in ridge_directions(pooled.standardized(x)[0].T)]
+    return [d / np.sqrt(d @ factors.geometry.cov @ d) for d in ridges]
 
 
 def _lines(factors: Factors, directions: Array) -> Iterator[Line]:

@@ -34,6 +34,8 @@ def expected_bias(design: Design, departure: Departure) -> Array:
         calibration.SKEWNESS**2 * departure.skewness
         + calibration.KURTOSIS**2 * departure.kurtosis
         + calibration.HIDDEN_SHAPE**2 * departure.hidden_shape
+        + calibration.HOLE**2 * departure.hole
+        + calibration.PEAK**2 * departure.peak
     )
     # A local fit keeps a share of them in proportion to its width.
     share = np.minimum(design.widths / calibration.GLOBAL_WIDTH, 1)

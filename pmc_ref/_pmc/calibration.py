@@ -16,6 +16,11 @@ SKEWNESS, KURTOSIS, CLEAR = 0.83, 0.31, 2.0
 #: A factor's shape in a direction of its own, beyond this many times p / n, which a search finds
 #: by chance in n Gaussian draws.
 HIDDEN_SHAPE, SEARCH_CHANCE = 5.4, 3.0
+#: A hole where the product should be, as the log of the lack of draws there. It counts where it
+#: exceeds chance by `CLEAR_HOLE` standard errors.
+HOLE, CLEAR_HOLE = 0.3, 3.0
+#: A peak off the axes, as the root of its χ² divergence over all the factors.
+PEAK = 1.0
 #: Correlation between the axes. It biases only the fits that take them for independent. The
 #: random products hardly tell 1.4 from 3, and shards of a regression need the latter.
 CORRELATION = 3.0
@@ -61,6 +66,9 @@ WIDEST_CELL = 2.0
 RESOLUTION = 2.5
 #: Windows see a feature in detail if it is this many times as wide as they are.
 DETAIL = 3.0
+#: Two factors have a gap between them if the closest pairs in a cell, this share of them, are too
+#: few by a factor of `DETAIL`, and by more than this chance explains.
+CLOSE_SHARE, GAP_ALARM = 1 / 8, 1e-4
 #: A factor piles up in a window that has this many times the draws of both its neighbours, by this
 #: many standard errors.
 SPIKE_RATIO, SPIKE_SCORE = 2.0, 3.7

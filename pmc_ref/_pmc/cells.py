@@ -5,8 +5,10 @@ tuples are a sample from all S^K under a kernel in D, as a local regression need
 """
 
 from collections.abc import Iterator
+from itertools import combinations
 
 import numpy as np
+from scipy import special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._core.linalg import whitener
@@ -57,6 +59,27 @@ class CellGrid:
                 apart = (np.abs(np.diff(ordered, axis=0)) >= gap).all(axis=0)
                 if apart.sum() >= calibration.FEWEST_DRAWS:
                     yield rows.compress(apart, axis=1)
+
+    def pair_with_gap(self, rows: Rows) -> tuple[int, int] | None:
+        """Find two factors whose draws share the cells of a pairing, but never come much closer.
+
+        Then a gap runs between them, and the cells only straddle it.
+        """
+        dim, rows = len(self.free), rows[:, :: 1 + rows.shape[1] // 4000]
+        if dim < 2:  # on a line, the windows have looked for a gap
+            return None
+        # Were both densities level within a cell, `CLOSE_SHARE` of the pairs would be this close.
+        close = self.width * (1 - np.sqrt(1 - calibration.CLOSE_SHARE ** (1 / dim)))
+        for a, b in combinations(range(len(rows)), 2):
+            first, second = np.divmod(np.unique(rows[a].astype(np.int64) << 32 | rows[b]), 2**32)
+            gaps = np.abs(self.whitened[a][:, first] - self.whitened[b][:, second]).max(axis=0)
+            pairs = len(gaps) / max(self.factors.times[a], self.factors.times[b])
+            count = pairs * np.mean(gaps < close)
+            if count < pairs * calibration.CLOSE_SHARE / calibration.DETAIL and (
+                special.pdtr(count, pairs * calibration.CLOSE_SHARE) < calibration.GAP_ALARM
+            ):
+                return a, b
+        return None
 
     def _cells(self, width: float, shift: Array) -> tuple[Regions, float]:
         """Sort the draws into cubes of side `width`, moved by `shift` sides. Add their sparsity."""

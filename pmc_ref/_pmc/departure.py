@@ -11,7 +11,11 @@ from pmc_ref._core.checks import Array
 from pmc_ref._pmc import calibration
 from pmc_ref._pmc.axes import MOST_COLUMNS, ExaminedAxis
 from pmc_ref._pmc.factors import Factors
+from pmc_ref._pmc.lumps import hole_depth, peak_divergence
+from pmc_ref._pmc.windows import Line
 
+#: The search for a peak pools about this many numbers.
+POOLED_NUMBERS = 100_000
 #: One over the variances of the two `_contrasts` of a Gaussian.
 _ODD, _EVEN = 72 / (8 * 3**0.5 - 9), 48 / (16 * 3**0.5 - 27)
 
@@ -27,6 +31,8 @@ class Departure:
     skewness: Array
     kurtosis: Array
     hidden_shape: Array  # some factor is not Gaussian in a direction of its own
+    hole: float  # some factors have too few draws where the product should be
+    peak: float  # they crowd in some spot
     # These matter only to a fit that takes the axes for independent:
     correlation: Array
     misalignment: Array
@@ -65,7 +71,7 @@ def departure(
     has_spike = np.array([axis.spike < np.inf for axis in axes])
     if p == 1:
         none = np.zeros(1)
-        return Departure(shape, unseen, has_spike, none, none, none, none, none)
+        return Departure(shape, unseen, has_spike, none, none, none, 0.0, 0.0, none, none)
 
     threshold = calibration.CLEAR * multiplicity
 
@@ -75,10 +81,15 @@ def departure(
         excess = average(reach**2 * (squares - noise)) - threshold * scatter
         return np.asarray(excess.clip(0))
 
-    orders = zip(*(line.orders for line in lines), strict=True)
-    pairs, skew, kurtosis, radial = np.stack(
-        list(map(_cumulants, orders, factors.effective, strict=True)), axis=1
-    )
+    cumulants, hole, few = [], 0.0, []
+    for k, effective in enumerate(factors.effective):
+        scores, centre = _normal_scores(lines, k)
+        correlations, whitened = _whitened(scores)
+        cumulants.append(_cumulants(correlations, whitened, np.mean(scores[0] ** 4), effective))
+        hole += hole_depth(scores, centre, effective, len(factors))
+        size = int(min(effective, POOLED_NUMBERS / (p * len(factors)) + 2))
+        few.append(whitened[:, np.linspace(0, scores.shape[1] - 1, size).astype(int)])
+    pairs, skew, kurtosis, radial = np.stack(cumulants, axis=1)
     noise = (p - 1) * chance
     # Skews of one sign add up over the factors. Others count only where the product is off centre.
     shared = (np.sqrt(weights) * skew).sum(axis=0) ** 2 - threshold**2 * average(2 * noise)
@@ -95,6 +106,8 @@ def departure(
         skewness,
         kurtosis=tails / (1 + tails),
         hidden_shape=(reach**2 * hidden).mean(axis=0),
+        hole=0.0 if extrapolate else hole,
+        peak=peak_divergence(few),
         correlation=average(reach * (pairs - noise)),
         misalignment=turn**2 * (2 + (p - 1) * leaks),
     )
@@ -153,25 +166,37 @@ def _shape_off_the_axes(u: Array, effective: float) -> Array:
     return np.asarray(max(distances.max() - along_axes - chance, 0) * mixed)
 
 
-def _cumulants(orders: Sequence[NDArray[np.intp]], effective: float) -> Array:
+def _normal_scores(lines: Sequence[Line], k: int) -> tuple[Array, Array]:
+    """Return the normal scores of factor k's ranks along each axis ``(p, n)``, and the centre's.
+
+    They have no shape of their own, so whatever in them is not standard normal is dependence.
+    """
+    n = len(lines[0].orders[k])
+    by_rank = special.ndtri((np.arange(n) + 0.5) / n)
+    by_rank /= by_rank.std()
+    scores = np.empty((len(lines), n))
+    for row, line in zip(scores, lines, strict=True):
+        row[line.orders[k]] = by_rank
+    return scores, by_rank.take([line.sorted[k].searchsorted(0) for line in lines], mode="clip")
+
+
+def _whitened(scores: Array) -> tuple[Array, Array]:
+    """Return the scores' correlations, and the scores with those taken out."""
+    correlations = scores @ scores.T / scores.shape[1]
+    values, vectors = np.linalg.eigh(correlations)
+    return correlations, vectors / np.sqrt(values.clip(1e-12)) @ vectors.T @ scores
+
+
+def _cumulants(correlations: Array, z: Array, fourth_moment: float, effective: float) -> Array:
     """Return each axis's squared correlations, skewness and squared kurtosis, and mean kurtosis.
 
-    Replacing each coordinate by the normal score of its rank removes its own shape, so whatever is
-    then not standard normal is dependence. The skewness is E[z |z|²], and the kurtosis is the
-    excess in E[z z' |z|²], as in Móri, Rohatgi and Székely (1994), Theory of Probability and
-    its Applications 38(3).
+    Of the whitened scores `z`, the skewness is E[z |z|²], and the kurtosis is the excess in
+    E[z z' |z|²], as in Móri, Rohatgi and Székely (1994), Theory of Probability and its Applications
+    38(3).
     """
-    p, n = len(orders), len(orders[0])
-    scores = special.ndtri((np.arange(n) + 0.5) / n)
-    scores /= scores.std()
-    y = np.empty((p, n))
-    for row, order in zip(y, orders, strict=True):
-        row[order] = scores
-    correlations = y @ y.T / n
-    values, vectors = np.linalg.eigh(correlations)
-    z = vectors / np.sqrt(values.clip(1e-12)) @ vectors.T @ y
+    p, n = z.shape
     squares = np.einsum("pn,pn->n", z, z)
-    independent = p - 1 + np.mean(scores**4) - 2 * (p + 2) / effective
+    independent = p - 1 + fourth_moment - 2 * (p + 2) / effective
     excess = (z * squares) @ z.T / n - independent * np.eye(p)
     pairs, radial = (correlations**2).sum(axis=1) - 1, np.full(p, np.trace(excess) / p)
     return np.array([pairs, z @ squares / n, (excess**2).sum(axis=1), radial])

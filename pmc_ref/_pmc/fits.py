@@ -79,6 +79,13 @@ class Fitter:
         """Return the fits on whole tuples."""
         fits = [] if self.only_cells else self._global_fits(consensus, terms, responses)
         if pairings := list(self.grid.pairings(4)):
+            if not self.extrapolate and (pair := self.grid.pair_with_gap(np.hstack(pairings))):
+                raise OverlapError(
+                    f"factor {pair[0]} and factor {pair[1]} do not overlap: their draws come near "
+                    "each other, but a gap runs between them",
+                    pair,
+                    remedies=OVERLAP_REMEDIES,
+                )
             points = np.concatenate([consensus(tuples) for tuples in self._batches(pairings)])
             sides = self.to_axes[:, self.grid.free] @ np.linalg.inv(self.grid.unit)
             widths = (self.grid.width or 0) * np.linalg.norm(sides, axis=1)

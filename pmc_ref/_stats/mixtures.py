@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
@@ -169,26 +169,33 @@ def gaussian(x: Array) -> Mixture:
     return Mixture(np.ones(1), x.mean(axis=0)[None], np.atleast_2d(np.cov(x.T, ddof=0))[None])
 
 
-def fit_mixture(x: Array, effective: float, needed: float = -np.inf) -> tuple[Mixture, float]:
+def fit_mixture(
+    x: Array, effective: float, needed: float = -np.inf, peak: Array | None = None
+) -> tuple[Mixture, float]:
     """Split components and run EM for as long as the likelihood pays for the new parameters.
 
     The points are worth `effective` independent draws. Returns the mixture, and its mean log
     likelihood after Akaike's price. The search is given up once that will not reach `needed`.
+    If a `peak` is known, as each point's share in it, the first split is that one.
     """
     n, p = x.shape
     start, parameters = gaussian(x), (p + 1) * (p + 2) / 2
-    cells, counts = _cells(start.standardized(x)[0].T)
+    z = start.standardized(x)[0].T
+    cells, counts = _cells(z) if peak is None else (z, np.ones(n))
     counts = counts * effective / n
     most = int(min(effective / 5 / parameters, max(1200 / parameters, 2), 28))
     best = mixture = gaussian(cells)
-    bar = _em(mixture, cells, counts, 2)[1] - parameters - MARGIN
+    em = partial(_em, peaked=peak is not None)
+    bar = em(mixture, cells, counts, 2)[1] - parameters - MARGIN
     needed = effective * (needed + np.log(np.diag(start.roots[0])).sum())  # in the cells' terms
     # One size that does not pay is passed over at first, as three modes look like one wide one.
     while (m := len(mixture.weights)) < most and (mixture is best or m < 3):
         splits = _splits(mixture, cells, counts, min(most - m, max(m // 2, 1)))
+        if m == 1 and peak is not None:
+            splits = [from_shares(z, np.array([1 - peak, peak]) + 1e-12)]
         steps = 6 if p <= 2 else 3  # enough to tell the best split, and few where they are costly
-        trials = [_em(split, cells, counts, steps) for split in splits]
-        mixture, likelihood = _em(max(trials, key=lambda trial: trial[1])[0], cells, counts, 100)
+        trials = [em(split, cells, counts, steps) for split in splits]
+        mixture, likelihood = em(max(trials, key=lambda trial: trial[1])[0], cells, counts, 100)
         if (score := likelihood - len(mixture.weights) * (parameters + MARGIN)) > bar:
             best, bar, gain = mixture, score, score - bar
             if m > 1 and score + GAINS_TO_COME * gain < needed:
@@ -213,14 +220,18 @@ def _cells(z: Array) -> tuple[Array, Array]:
     return (np.array([np.bincount(cell, row) for row in z.T]) / counts).T, counts.astype(float)
 
 
-def _em(mixture: Mixture, x: Array, counts: Array, steps: int) -> tuple[Mixture, float]:
+def _em(
+    mixture: Mixture, x: Array, counts: Array, steps: int, peaked: bool = False
+) -> tuple[Mixture, float]:
     """Repeat the EM step until it gains little; return the mixture with its log likelihood."""
     m, p = mixture.means.shape
     # Little is a small share of the parameters' price, and more where steps are costly.
     likelihood, little = -np.inf, 0.0015 * m * (p + 1) * (p + 2) * max(p - 1, 1)
+    own = mixture.covs
     for _ in range(steps):
+        # Each component is drawn towards their common shape, unless one is known to be a peak.
         precision = np.einsum("m,mai,maj->ij", mixture.weights, *[mixture.whiteners] * 2)
-        previous, anchor = likelihood, inverse(precision) + 1e-9 * np.eye(p)
+        previous, anchor = likelihood, (own if peaked else inverse(precision)) + 1e-9 * np.eye(p)
         mixture, likelihood = mixture.em_step(x, counts, 1, anchor)
         if abs(likelihood - previous) < little:
             break

@@ -5,12 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from pmc_ref._core.checks import Array, PointFunction, as_array
 from pmc_ref.errors import PMCError
 from pmc_ref.results import Estimate
 
 _Z = 1.96
+#: A probability that is out by one of these `STEPS`, in standard errors, puts its quantile out by
+#: no more than `LOPSIDED` times as many.
+STEPS, LOPSIDED = (-4, -2, 2, 4), 1.25
 
 
 def as_probabilities(probabilities: Any) -> Array:
@@ -37,12 +41,15 @@ def quantile_errors(inverse: Callable[[Array], Array], levels: Array, errors: Ar
     """Carry the `errors` of the probabilities `levels` through the quantile function `inverse`.
 
     This is the method of Woodruff (1952), "Confidence intervals for medians and other position
-    measures", JASA 47. Beside a gap or an atom the interval is lopsided, and only its longer side
-    is safe.
+    measures", JASA 47. Beside a gap or an atom a quantile jumps, and one interval does not show it.
+    So the error bar must also hold the jumps that larger errors would bring.
     """
     low, value, high = (inverse(levels + z * errors) for z in (-_Z, 0, _Z))
-    longer = np.maximum(high - value, value - low)
-    return np.asarray(np.where(longer > 0.75 * (high - low), longer, (high - low) / 2) / _Z)
+    # Long steps are taken in normal scores, so that they do not run off the end of a tail.
+    scores = special.ndtri(levels)
+    steps = errors * np.sqrt(2 * np.pi) * np.exp(np.minimum(scores**2, 400) / 2)
+    jumps = [np.abs(inverse(special.ndtr(scores + z * steps)) - value) / abs(z) for z in STEPS]
+    return np.asarray(np.max([(high - low) / (2 * _Z), np.max(jumps, axis=0) / LOPSIDED], axis=0))
 
 
 def mean_and_sd(

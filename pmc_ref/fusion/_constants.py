@@ -21,6 +21,8 @@ MILD_DIVERGENCE = 0.05
 #: Splines along two directions can mimic a curved ridge up to the third moments, but not at its
 #: tip. The divergence that their fourth moments show is taken to be this share of what is missed.
 CROSS_KURTOSIS_SHARE = 0.1
+#: A χ² test of a fit shows a misfit where it exceeds chance by this many standard errors.
+CLEAR_MISFIT = 4.0
 #: This share of what a polynomial is expected to miss counts against its log likelihood.
 REMAINDER_PRICE = 0.25
 #: The cubic terms of different factors are pooled if they agree by this many standard errors.
@@ -42,6 +44,9 @@ DIRECTION_VARIANCE = 1.0
 #: An edge tells this share of what its spline suggests about its direction. The spline falls to
 #: zero within half a draw, but the search for directions looks at the last six together.
 EDGE_INFORMATION = 1 / 12
+#: A spline puts half a draw's mass past each end. The true mass there is uncertain by that of an
+#: event never seen, which is this many times as much.
+END_ERROR = 3.0
 #: A flexible spline is still smoother than a kink. Its own squared bias is taken to be this share
 #: of the one that it removed.
 FLEXIBLE_BIAS = 0.2

@@ -2,31 +2,42 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from math import comb
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
+from scipy.cluster.vq import vq
 
 from pmc_ref._core.checks import Array
+from pmc_ref._core.linalg import inverse
 from pmc_ref._stats.mixtures import Mixture, fit_mixture, from_shares, gaussian
+from pmc_ref._stats.peaks import find_peak
 from pmc_ref.fusion._blocks import Blocks
-from pmc_ref.fusion._bounds import likely_supports, off_edges
+from pmc_ref.fusion._candidates import (
+    Candidate,
+    along_directions,
+    along_radius,
+    fit_edges,
+    gaussian_score,
+    has_heavy_tails,
+)
 from pmc_ref.fusion._constants import (
+    CLEAR_MISFIT,
     CROSS_KURTOSIS_SHARE,
     EVIDENCE,
     MILD_DIVERGENCE,
     REMAINDER_PRICE,
-    SEARCH_PRICE,
 )
 from pmc_ref.fusion._directions import find_directions
-from pmc_ref.fusion._splines import Detail, SplineFit
+from pmc_ref.fusion._splines import Detail
 from pmc_ref.fusion._tilt import Tilted, fit_tilt, is_quartic
-from pmc_ref.fusion._warp import Warp, fit_beta, fit_student
+from pmc_ref.fusion._warp import Warp
 
 #: Searches for directions and for mixtures use at most about this many numbers.
 SEARCH_SIZE = 100_000
+#: A model is normalised, and held against the draws, by this many points of its own.
+MODEL_DRAWS = 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +82,9 @@ class Fit:
         total = self.model.log_density(z) + log_jacobian
         if self.model.is_mixture:
             total += share * (self.richer.log_density(z) + log_jacobian - total)
-        u = self.warp.along(x)
+        u = self.warp.spline_axes(x)
         for detail in self.details:
-            total += share * np.interp(u[detail.axis], detail.knots, detail.change)
+            total += share * np.interp(u[detail.axis], detail.knots, detail.change, 0, 0)
         return np.asarray(total)
 
     def unseen(self, x: Array) -> NDArray[np.bool_]:
@@ -90,40 +101,44 @@ class Fit:
         return replace(self, model=model, richer=richer, details=details)
 
 
+class _Scored(NamedTuple):
+    """A fit, its mean log likelihood less Akaike's price, and the log of its model's integral."""
+
+    fit: Fit
+    score: float
+    log_total: float
+
+
 def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
     """Fit a density to the draws in `blocks`, by the steps that `summarize` lists."""
-    edges, x = _fit_edges(blocks.z, bounds, blocks.effective)
+    edges, x = fit_edges(blocks.z, bounds, blocks.effective)
     blocks, (n, p) = replace(blocks, z=x), x.shape
-    few = x[:: -(-n // max(SEARCH_SIZE // p, 10_000))]
-    searched = min(blocks.effective, len(few))
+    rows = slice(None, None, -(-n // max(SEARCH_SIZE // p, 10_000)))
+    few, searched = x[rows], min(blocks.effective, len(x[rows]))
+    heavy = p > 1 and has_heavy_tails(edges(few)[0], searched)
 
-    # 1. Give the columns, or else the least Gaussian directions, densities of their own.
+    # 1. Give the columns, the least Gaussian directions or the radius densities of their own.
     frames = [np.eye(p), find_directions(few)] if p > 1 else [np.eye(1)]
-    candidates = [_fit_directions(edges, frame, blocks) for frame in frames]
-
-    # 2. Heavy tails that all directions share are better fitted along the radius.
-    if student := _shared_tails(edges, few, searched):
-        warp = replace(edges, student=student)
-        candidates.append(
-            _Candidate(warp, {}, _gaussian_score(warp, blocks) - 1 / blocks.effective)
-        )
+    candidates = [along_directions(edges, frame, blocks) for frame in frames]
+    if p > 1 and (radial := along_radius(edges, few, blocks, heavy)):
+        candidates.append(radial)
     best = max(candidates, key=lambda candidate: candidate.score)
 
-    # 3. Fit what is left with a Gaussian times the exponential of a polynomial.
-    fit, score = _fit_polynomial(best, blocks, rng)
+    # 2. Fit what is left with a Gaussian times the exponential of a polynomial.
+    fit, score, log_total = _fit_polynomial(best, blocks, rng)
     if fit.model.is_dependent and fit.warp.active:
         # The polynomial is needed anyway, and may do the warp's work too.
         unwarped = replace(Warp.identity(p), support=edges.support)
-        plain = _Candidate(unwarped, {}, _gaussian_score(unwarped, blocks))
-        gain = max([spline.gain for spline in best.splines.values()] or [best.score - plain.score])
-        other, other_score = _fit_polynomial(plain, blocks, rng)
+        plain = Candidate(unwarped, {}, gaussian_score(unwarped, blocks))
+        gains = [spline.gain for spline in best.splines.values() if spline.dim == 1]
+        gain, other = max(gains or [best.score - plain.score]), _fit_polynomial(plain, blocks, rng)
         # It follows a mild shape further out than a warp does, so it need match only half the gain.
-        is_enough = gain < MILD_DIVERGENCE and other_score > score - gain / 2
+        is_enough = gain < MILD_DIVERGENCE and other.score > score - gain / 2
         # Under heavy tails a few far draws set a polynomial, and flatter its likelihood.
-        if is_enough or (other_score > score and not student):
-            fit, score = other, max(score, other_score)
+        if is_enough or (other.score > score and not heavy):
+            fit, score, log_total = other.fit, max(score, other.score), other.log_total
 
-    # 4. Use a mixture if it predicts the draws better. Past two columns it follows smooth shapes
+    # 3. Use a mixture if it predicts the draws better. Past two columns it follows smooth shapes
     # worse than its likelihood suggests, so it must win clearly, and against a poor polynomial.
     if p <= 2:
         worth_trying = bool(fit.warp.splines) if p == 1 else fit.model.is_dependent
@@ -131,10 +146,15 @@ def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
     else:
         worth_trying = fit.remainder > MILD_DIVERGENCE / 10
         margin = EVIDENCE / searched + MILD_DIVERGENCE
+    # Only a mixture can follow a peak. If it loses all the same, the error bar must allow for that.
+    peak, divergence = _missed_peak(fit, log_total, blocks)
+    if peak is not None:
+        fit = replace(fit, remainder=max(fit.remainder, divergence))
+        peak, worth_trying, margin = peak[rows], True, 0.0
     if worth_trying:
         z, log_jacobian = edges(few)
         needed = score + margin - log_jacobian.mean()
-        mixture, likelihood = fit_mixture(z, searched, needed)
+        mixture, likelihood = fit_mixture(z, searched, needed, peak)
         if len(mixture.weights) > 1 and likelihood > needed:
             warped = replace(blocks, z=edges(x)[0])
             model, richer = fit_tilt(mixture, warped)
@@ -143,89 +163,76 @@ def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
     return fit
 
 
-class _Candidate(NamedTuple):
-    """A warp, the spline fits of its directions that are not Gaussian, and its `score`: the mean
-    log likelihood of a Gaussian after it, less Akaike's price."""
-
-    warp: Warp
-    splines: dict[int, SplineFit]
-    score: float
-
-
-def _fit_edges(x: Array, bounds: Array, effective: float) -> tuple[Warp, Array]:
-    """Give a Beta law to each column that feels a bound. Also return `x`, moved off the bounds."""
-    warp, x = Warp.identity(len(bounds)), x.copy()
-    for j, (low, high) in enumerate(bounds):
-        least = EVIDENCE / effective
-        for support in likely_supports(x[:, j], low, high):
-            column = off_edges(x[:, j], *support)
-            gain, shape = fit_beta(column, *support)
-            if gain > least:
-                least, x[:, j], warp.support[j], warp.shapes[j] = gain, column, support, shape
-    return warp, x
-
-
-def _fit_directions(edges: Warp, directions: Array, blocks: Blocks) -> _Candidate:
-    """Choose a Gaussian, a Beta law or a spline for each direction, by Akaike's criterion."""
-    p, warp = len(directions), replace(edges, directions=directions)
-    support = Warp.identity(p).support if warp.turned else edges.support
-    shapes, u = edges.shapes * (not warp.turned), warp.along(blocks.z)
-    fits = {j: SplineFit(u[j], blocks, *support[j]) for j in range(p)}
-    splines, paid = {}, 0.0
-    for rank, j in enumerate(sorted(fits, key=lambda j: -fits[j].gain)):
-        # Each direction was searched for among those that the less Gaussian ones left.
-        price = EVIDENCE + SEARCH_PRICE * (p - 1 - rank) * warp.turned
-        parametric = fit_beta(u[j], *support[j])[0] if shapes[j].any() else 0
-        if (fits[j].gain - parametric) * blocks.effective > price:
-            splines[j], shapes[j] = fits[j].spline, 0
-            paid += fits[j].free - 3 + SEARCH_PRICE * (p - 1) * warp.turned
-        elif not shapes[j].any():
-            del fits[j]
-    warp = replace(warp, splines=dict(sorted(splines.items())), shapes=shapes) if fits else edges
-    return _Candidate(warp, fits, _gaussian_score(warp, blocks) - paid / blocks.effective)
-
-
-def _shared_tails(edges: Warp, x: Array, effective: float) -> Mixture | None:
-    """Fit a multivariate Student t, if the draws have heavier tails than a Gaussian."""
-    p, z = x.shape[1], edges(x)[0]
-    # Mardia's kurtosis has the variance 8 p (p + 2) / n, and gains about half its squared z-score.
-    kurtosis = np.mean(gaussian(z).distances(z) ** 2) - p * (p + 2)
-    is_heavy = kurtosis > np.sqrt(16 * p * (p + 2) * EVIDENCE / effective)
-    return fit_student(z) if p > 1 and is_heavy else None
-
-
-def _fit_polynomial(
-    candidate: _Candidate, blocks: Blocks, rng: np.random.Generator
-) -> tuple[Fit, float]:
-    """Tilt a Gaussian after a warp. Return the whole fit, and its score."""
+def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generator) -> _Scored:
+    """Tilt a Gaussian after a warp."""
     warp, splines, score = candidate
     warped = replace(blocks, z=warp(blocks.z)[0])
-    base, remainder = gaussian(warped.z), 0.0
+    base, remainder, log_total = gaussian(warped.z), 0.0, 0.0
     model, richer = fit_tilt(base, warped, radial=bool(warp.student))
+    sample = base.sample(MODEL_DRAWS, rng=rng)
+    tilts = model.tilt(sample)
     if model.tilted:
         # Normalise the tilt by importance sampling from the Gaussian. The tilt's mean there is its
         # constant term, which corrects most of the sampling error.
-        tilts = model.tilt(base.sample(4000, rng=rng))
         log_total = special.logsumexp(tilts.clip(max=model.cap), b=1 / len(tilts))
-        gain = model.tilt(warped.z).mean() - log_total + tilts.mean() - model.coefficients[0]
+        log_total += model.coefficients[0] - tilts.mean()
+        gain = model.tilt(warped.z).mean() - log_total
         score += max(gain - (model.degrees > 2).sum() / blocks.effective, 0)
         # A polynomial that has much to correct leaves as much uncorrected, unless the next degrees
         # were tested. Then it leaves no more than that test could miss.
-        remainder = model.divergence**2 / (model.divergence + MILD_DIVERGENCE)
+        corrected = max(model.divergence, score - candidate.score)
+        remainder = corrected**2 / (corrected + MILD_DIVERGENCE)
         unnoticed = EVIDENCE / blocks.effective
         if remainder > unnoticed and not warp.active and is_quartic(base, warped):
             remainder = unnoticed
+    if len(warp.directions) > 1:
+        z, sample = (base.standardized(points)[0].T for points in (warped.z, sample))
+        weights = special.softmax(tilts.clip(max=model.cap))
+        remainder = max(remainder, _lack_of_fit(z, sample, weights, blocks.effective))
     if len(warp.splines) > 1:
         shown = _cross_kurtosis(warped.z[:, list(warp.splines)], blocks.effective)
         remainder = max(remainder, shown / CROSS_KURTOSIS_SHARE)
     score -= REMAINDER_PRICE * remainder
     details = tuple(
-        spline.detail(j, None if j in warp.splines else partial(warp.beta, j))
+        spline.detail(
+            j, partial(warp.beta, j) if spline.dim == 1 and j not in warp.splines else None
+        )
         for j, spline in splines.items()
     )
     few = blocks.z[:: 1 + len(blocks.z) // 20_000]
     outline = _outline(few, _modes(warp, few))
-    return Fit(warp, model, richer, details, remainder, _floor(model, warped.z), outline), score
+    fit = Fit(warp, model, richer, details, remainder, _floor(model, warped.z), outline)
+    return _Scored(fit, score, log_total)
+
+
+def _missed_peak(fit: Fit, log_total: float, blocks: Blocks) -> tuple[Array | None, float]:
+    """Return each draw's share in a peak that the fit misses, and the divergence that it adds."""
+    x, frame = blocks.z, gaussian(blocks.z)
+    if x.shape[1] == 1:  # on a line, the spline has followed any peak
+        return None, 0.0
+    z = frame.standardized(x)[0].T
+    log_density = fit.log_density(x, 0.0) - log_total + np.log(np.diag(frame.roots[0])).sum()
+    if not (peak := find_peak(z, log_density, len(z) / blocks.effective)):
+        return None, 0.0
+    return peak.shares(z, log_density), peak.divergence(z, log_density)
+
+
+def _lack_of_fit(z: Array, sample: Array, weights: Array, effective: float) -> float:
+    """Return the divergence that a χ² test clearly shows between draws and a model's `sample`.
+
+    Both are standardised. Each cell holds the points nearest to one of the draws, so the test
+    assumes nothing about the shape that was missed.
+    """
+    z = z[:: 1 + len(z) // 10_000]
+    effective = min(effective, len(z))
+    centres = z[:: -(-len(z) // int(np.sqrt(2 * effective)))]
+    own, others = (vq(points, centres, check_finite=False)[0] for points in (z, sample))
+    observed = np.bincount(own, minlength=len(centres)) / len(z)
+    expected, noise = (np.bincount(others, w, len(centres)) for w in (weights, weights**2))
+    both = (observed + expected) / 2 + 1e-12
+    noise = 1 / effective + noise / (expected + 1e-12)  # the mean of each term, by chance alone
+    excess = ((observed - expected) ** 2 / both - noise).sum()
+    return float(excess / 2 * (excess > CLEAR_MISFIT * np.sqrt(2 * noise @ noise)))
 
 
 def _cross_kurtosis(z: Array, effective: float) -> float:
@@ -236,14 +243,6 @@ def _cross_kurtosis(z: Array, effective: float) -> float:
     even, odd = squares.T @ squares / len(z), cubes.T @ z / len(z)
     divergences = np.triu(even**2 + odd**2 + odd.T**2, 1) / 2
     return float(np.maximum(divergences - EVIDENCE / effective, 0).sum())
-
-
-def _gaussian_score(warp: Warp, blocks: Blocks) -> float:
-    """Return the mean log likelihood of the best Gaussian after a warp, less Akaike's price."""
-    z, log_jacobian = warp(blocks.z)
-    p = z.shape[1]
-    likelihood = gaussian(z).log_peaks[0] - p / 2 + log_jacobian.mean()
-    return float(likelihood - comb(p + 2, 2) / blocks.effective)
 
 
 def _floor(model: Tilted, z: Array) -> float:
@@ -265,5 +264,8 @@ def _modes(warp: Warp, x: Array, most: int = 16) -> Array:
 def _outline(x: Array, shares: Array) -> Mixture:
     """Return a mixture with one component for each group of points. A small one is widened."""
     groups, sizes = from_shares(x, shares), shares.sum(axis=1)[:, None, None]
-    typical = groups.covs[groups.weights.argmax()] + np.diag(1e-12 * x.var(axis=0))
-    return replace(groups, covs=groups.covs + typical * x.shape[1] / (sizes + x.shape[1]))
+    p, heaviest = x.shape[1], groups.covs[groups.weights.argmax()] + np.diag(1e-12 * x.var(axis=0))
+    # A group that has too few points to show its own size gets that of the heaviest.
+    own = np.einsum("mij,ij->m", groups.covs, inverse(heaviest)).clip(1e-9, p)[:, None, None] / p
+    typical = np.where(sizes > p + 1, own, 1) * heaviest
+    return replace(groups, covs=groups.covs + typical * p / (sizes + p))

@@ -117,8 +117,12 @@ class Integrand:
         self.most = np.max([cloud.high for cloud in self.clouds], axis=0)
         # Where no factor has a draw past 0 or 1, h and the prior need not be defined there.
         sds = np.sqrt(np.max([np.diag(cloud.cov) for cloud in self.clouds], axis=0))
-        boxes.append(np.array(list(map(natural_bounds, self.least, self.most, sds, strict=True))))
-        self.low, self.high = np.max(boxes, axis=0)[:, 0], np.min(boxes, axis=0)[:, 1]
+        natural = np.array(list(map(natural_bounds, self.least, self.most, sds, strict=True)))
+        fitted = np.column_stack([np.max(boxes, axis=0)[:, 0], np.min(boxes, axis=0)[:, 1]])
+        self.low, self.high = np.maximum(fitted, natural)[:, 0], np.minimum(fitted, natural)[:, 1]
+        is_guess = np.column_stack([self.low, self.high]) != fitted
+        #: The column and the place of each end that rests on that guess alone.
+        self.guessed_ends = [(j, natural[j, side]) for j, side in np.argwhere(is_guess)]
         fits = [factor.fit for factor in self.factors]
         plain = {
             k: np.argsort(f.order) for k, f in enumerate(self.factors) if not f.fit.warp.active
@@ -130,7 +134,7 @@ class Integrand:
 
     def __call__(self, x: Array) -> Array:
         """Return the log density at points strictly between `low` and `high`."""
-        total = sum(fit.log_density(x[:, order], self.share) for fit, order, _ in self.factors)
+        total = self._fitted_terms(x)
         if self.known or self.prior:
             total += self._exact_terms(x) - self.held_back(x)
         return np.asarray(total)
@@ -146,6 +150,22 @@ class Integrand:
                 there, at_edge, where=there > at_edge, out=np.zeros(len(there))
             )
         return rise
+
+    def cut_off(self, x: Array) -> Array:
+        """Return the fits' density at each point's mirror images past the guessed ends, over that
+        at the point. Its mean is about the share of the product that those ends cut off."""
+        ratios = np.zeros(len(x))
+        for j, end in self.guessed_ends:
+            mirrored = np.where(np.arange(x.shape[1]) == j, 2 * end - x, x)
+            with np.errstate(all="ignore"):  # it may be past the other end of a fit's support
+                ratios += np.nan_to_num(
+                    np.exp(self._fitted_terms(mirrored) - self._fitted_terms(x))
+                )
+        return ratios
+
+    def _fitted_terms(self, x: Array) -> Array:
+        terms = (fit.log_density(x[:, order], self.share) for fit, order, _ in self.factors)
+        return np.asarray(sum(terms))
 
     def _exact_terms(self, x: Array) -> Array:
         total = sum((log_density(x) for log_density in self.known), np.zeros(len(x)))
@@ -193,11 +213,12 @@ def _require_worth(uncertainty: FitUncertainty) -> None:
 
 
 def _require_proper(integrand: Integrand, points: WeightedPoints) -> None:
-    """Refuse a product that falls off past the draws only because it was held back."""
-    if points.weights @ np.expm1(integrand.held_back(points.x).clip(max=50)) > MOST_HELD_BACK:
+    """Refuse a product that ends with the draws only because it was held back, or cut off."""
+    missing = np.expm1(integrand.held_back(points.x).clip(max=50)) + integrand.cut_off(points.x)
+    if points.weights @ missing > MOST_HELD_BACK:
         raise OverlapError(
             "the product lies partly past all the draws, and may be improper",
-            remedies=OVERLAP_REMEDIES,
+            remedies=[*OVERLAP_REMEDIES, Remedy("if the support ends there, say so", "bounds=")],
         )
 
 

@@ -18,7 +18,7 @@ from pmc_ref.fusion._integrate import integrate
 from pmc_ref.fusion._known import Known, as_log_density, is_known
 from pmc_ref.fusion._points import WeightedPoints
 from pmc_ref.fusion._product import Product
-from pmc_ref.fusion._search import MOST_MISSED, Search
+from pmc_ref.fusion._search import MOST_MISSED, ModeSearch
 from pmc_ref.fusion._start import Start, as_start
 from pmc_ref.fusion._summary import Summary
 from pmc_ref.results import Estimate
@@ -207,7 +207,7 @@ def _search_and_integrate(
     terms: _Terms, start: Start, rng: np.random.Generator, size: int
 ) -> WeightedPoints:
     """Integrate from the centre, or from the modes that the search finds apart from it."""
-    search = Search(start.centre, start.outlines, start.draws, start.bounds)
+    search = ModeSearch(start.centre, start.outlines, start.draws, start.bounds)
     searched = np.full((1, len(search.points)), -np.inf)
 
     def log_density(x: Array) -> Array:

@@ -18,6 +18,7 @@ from pmc_ref._stats.mixtures import Mixture, from_shares
 from pmc_ref.fusion._directions import find_directions
 from pmc_ref.fusion._integrate import LogDensity
 from pmc_ref.fusion._points import WeightedPoints
+from pmc_ref.fusion._splines import valleys
 
 #: At most this many places of each kind are tried as modes.
 MOST_PLACES = 16
@@ -47,7 +48,7 @@ def gaussian_product(means: Array, covs: Array) -> Mixture:
     return Mixture(np.ones(1), mean[None], cov[None])
 
 
-class Search:
+class ModeSearch:
     """Points at which the product's density shows its modes.
 
     Some lie on paths between places where the factors' `outlines` have modes, all or only some of
@@ -170,13 +171,6 @@ class Search:
             means = (means + moves[..., None] * step).reshape(-1, p)[best]
             masses, roots = masses[best], (stretches[:, None] @ roots).reshape(-1, p, p)[best]
         return Mixture(masses, means, roots @ roots.swapaxes(1, 2))
-
-
-def valleys(heights: Array, depth: float) -> NDArray[np.intp]:
-    """Return the lowest point between each two humps that both rise at least `depth` above it."""
-    from scipy.signal import find_peaks
-
-    return np.asarray(find_peaks(-heights, prominence=depth)[0])
 
 
 def _total(terms: Array) -> Array:

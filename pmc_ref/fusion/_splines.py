@@ -62,10 +62,8 @@ class Spline:
 
     def valleys(self) -> Array:
         """Return the lowest knot between each two modes that hold some of the mass."""
-        v, below = self.values, np.cumsum(self.masses)[:-1]
-        depth = np.minimum(np.maximum.accumulate(v), np.maximum.accumulate(v[::-1])[::-1]) - v
-        is_lowest = (v < np.roll(v, 1)) & (v < np.roll(v, -1))
-        return np.asarray(self.knots[is_lowest & (depth > 0.2) & (abs(below - 0.5) < 0.495)])
+        lowest, below = valleys(self.values, 0.2), np.cumsum(self.masses)
+        return np.asarray(self.knots[lowest[abs(below[lowest] - 0.5) < 0.495]])
 
     def sharpness(self, u: Array) -> Array:
         """Return the slope of the log density, less its part that is linear in the normal score,
@@ -95,6 +93,13 @@ class Detail:
     change_noise: Array
 
 
+def valleys(heights: Array, depth: float) -> NDArray[np.intp]:
+    """Return the lowest point between each two humps that both rise at least `depth` above it."""
+    from scipy.signal import find_peaks
+
+    return np.asarray(find_peaks(-heights, prominence=depth)[0])
+
+
 def hats(knots: Array, u: Array) -> sparse.csc_array:
     """Return the matrix ``(knots, n)`` that interpolates from the knots to the points `u`."""
     place = np.interp(u, knots, np.arange(len(knots)))
@@ -107,36 +112,44 @@ def hats(knots: Array, u: Array) -> sparse.csc_array:
 class SplineFit:
     """The spline of the draws `u`, which are in the order of `blocks`, inside `low` to `high`.
 
-    `gain` is its mean log likelihood less a Gaussian's, after Akaike's price.
+    With `dim` above 1, `u` is the distance from a centre in so many dimensions, and the spline is
+    the log density of a point at that distance. `gain` is its mean log likelihood less a
+    Gaussian's, after Akaike's price.
     """
 
-    def __init__(self, u: Array, blocks: Blocks, low: float, high: float) -> None:
+    def __init__(self, u: Array, blocks: Blocks, low: float, high: float, dim: int = 1) -> None:
         distinct, counts = np.unique(u, return_counts=True)
-        self.blocks, effective = blocks, blocks.effective
+        self.blocks, effective, self.dim = blocks, blocks.effective, dim
         self.knots = _knots(distinct, counts.astype(float), int(10 * effective**0.2), low, high)
+        if dim > 1:  # few draws are near the centre, but the product of many factors is
+            self.knots = np.linspace(0, min(self.knots[-1], np.sqrt(dim) + 6), len(self.knots))
         design, m = hats(self.knots, u), len(self.knots)
         cells = design.indices + m * blocks.labels.repeat(2)
         # Short of a bound, the last draw sets the end, and only the others show the shape inside.
         first, last = np.where(self.knots[[0, -1]] == [low, high], [low, high], distinct[[0, -1]])
         inside = ((u > first) & (u < last)).repeat(2)
-        self.sums = np.bincount(cells, design.data * inside, m * blocks.count).reshape(-1, m) / len(
-            u
-        )
+        sums = np.bincount(cells, design.data * inside, m * blocks.count)
+        self.sums = sums.reshape(-1, m) / len(u)
         widths = np.diff(self.knots)[:, None]
         self.nodes = (self.knots[:-1, None] + widths * (1 + _NODES) / 2).ravel()
-        self.lengths = (widths * _WEIGHTS / 2).ravel()
+        self.lengths = (widths * _WEIGHTS / 2).ravel() * sphere_area(self.nodes, dim)
         self.design = hats(self.knots, self.nodes).toarray()
         differences = np.diff(np.eye(m), 3, axis=0)
         self.roughness = differences.T @ differences
 
-        start = np.log((self.sums.sum(axis=0) + 0.1 / len(u)) / (self.design @ self.lengths))
+        variance = u.var() if dim == 1 else np.mean(u**2) / dim
+        if dim == 1:
+            start = np.log((self.sums.sum(axis=0) + 0.1 / len(u)) / (self.design @ self.lengths))
+        else:
+            start = -(self.knots**2 + dim * np.log(2 * np.pi)) / 2
         self.values, self.inverse, self.penalty, self.free = self._newton(start, self.lengths, None)
         tail = 0.5 / len(distinct)
-        total = Spline(self.knots, self.values, 0, 0).masses.sum() / (1 - 2 * tail)
+        total = self.lengths @ np.exp(self.values @ self.design) / (1 - 2 * tail)
         values = self.values - np.log(total)
         at_draws = values @ design
+        tail /= max(sphere_area(self.knots[-1:], dim)[0], 1)
         self.spline = Spline(self.knots, values, tail, float(at_draws.min()))
-        gaussian = -np.log(2 * np.pi * np.e * u.var()) / 2
+        gaussian = -dim * np.log(2 * np.pi * np.e * variance) / 2
         self.gain = float(at_draws.mean() - gaussian - (self.free - 3) / effective)
 
     def _newton(
@@ -169,7 +182,8 @@ class SplineFit:
     ) -> Detail:
         """Compare a flexible spline with the chosen density: this spline, or a `parametric` one,
         which gives normal scores and log densities as a `Spline` does."""
-        penalty = min(self.penalty / 10, FLEXIBLE_PENALTY)
+        # Near a centre there are no draws, and a very flexible spline would swing about freely.
+        penalty = min(self.penalty / 10, FLEXIBLE_PENALTY if self.dim == 1 else np.inf)
         residuals = self.blocks.centred(self.sums)
         if parametric is None:
             start, lengths, noise = self.values, self.lengths, residuals @ self.inverse
@@ -177,13 +191,21 @@ class SplineFit:
             start, noise = np.zeros(len(self.knots)), np.zeros_like(residuals)
             lengths = self.lengths * np.exp(parametric(self.nodes)[1])
         values, inverse, *_ = self._newton(start, lengths, penalty)
-        # The joint fit has the mean and the variance of the normal scores, and their noise.
-        z = self.spline(self.knots)[0]
+        # The joint fit has the mean and the variance of the normal scores, and their noise. For
+        # a radius it has the second and the fourth moment.
+        z = self.spline(self.knots)[0] if self.dim == 1 else self.knots**2
         known = np.column_stack([np.ones_like(z), z, z**2])
         gram = (self.design * (self.lengths * np.exp(self.values @ self.design))) @ self.design.T
         rest = np.eye(len(z)) - gram @ known @ np.linalg.solve(known.T @ gram @ known, known.T)
         noise, change_noise = rounded(noise @ rest), rounded((residuals @ inverse - noise) @ rest)
         return Detail(axis, self.knots, noise, (values - start) @ rest, change_noise)
+
+
+def sphere_area(radii: Array, dim: int) -> Array:
+    """Return how much space lies at each distance from a centre. On a line, one side counts."""
+    if dim == 1:
+        return np.ones_like(radii)
+    return np.asarray(2 * np.pi ** (dim / 2) / special.gamma(dim / 2) * radii ** (dim - 1))
 
 
 def _knots(distinct: Array, counts: Array, size: int, low: float, high: float) -> Array:

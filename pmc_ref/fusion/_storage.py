@@ -23,7 +23,7 @@ from pmc_ref.fusion._warp import Warp
 if TYPE_CHECKING:
     from pmc_ref.fusion._summary import Summary
 
-FORMAT, VERSION = "pmc-ref summary", 2
+FORMAT, VERSION = "pmc-ref summary", 3
 MAX_BYTES = 32_000_000
 MAX_DIM = 100
 MAX_COMPONENTS = 64
@@ -53,16 +53,14 @@ def encode(summary: Summary) -> str:
         "outline": _mixture(fit.outline),
         "warp": {
             "directions": warp.directions,
-            "splines": [
-                {"axis": j, "knots": s.knots, "values": s.values, "tail": s.tail, "floor": s.floor}
-                for j, s in warp.splines.items()
-            ],
+            "splines": [_spline(j, spline) for j, spline in warp.splines.items()],
             "support": _intervals(warp.support),
             "shapes": warp.shapes,
             "ellipse": _mixture(
                 warp.student or Mixture(np.ones(1), np.zeros((1, p)), np.eye(p)[None])
             ),
             "df": warp.student.df if warp.student else 0,
+            "profile": warp.profile and _spline(p, warp.profile),
         },
         "model": _tilted(fit.model),
         "richer": _tilted(fit.richer),
@@ -83,6 +81,16 @@ def encode(summary: Summary) -> str:
         document, default=lambda x: x.tolist(), allow_nan=False, separators=(",", ":")
     )
     return f'{text[:-1]},"checksum":"{_checksum(_parse(text))}"}}'
+
+
+def _spline(axis: int, spline: Spline) -> dict[str, Any]:
+    return {
+        "axis": axis,
+        "knots": spline.knots,
+        "values": spline.values,
+        "tail": spline.tail,
+        "floor": spline.floor,
+    }
 
 
 def _tilted(model: Tilted) -> dict[str, Any]:
@@ -209,23 +217,26 @@ class _Reader:
         warp = Warp(np.eye(p), {}, support, shapes, replace(ellipse, df=df) if df else None)
         details: tuple[Detail, ...] = ()
         remainder = 0.0
+        if version > 2 and self.get("warp.profile") is not None:
+            warp = replace(warp, profile=self.spline("warp.profile", p + 1)[1])
         if version > 1:  # version 1 had none of these, and another name for "richer"
             remainder = self.number("remainder")
             splines = dict(self.spline(path, p) for path in self.items("warp.splines", p))
             warp = replace(warp, directions=self.array("warp.directions", p, p), splines=splines)
-            details = tuple(self.detail(path, p) for path in self.items("details", p))
+            axes = p + bool(warp.profile)  # the radius is one more
+            details = tuple(self.detail(path, axes) for path in self.items("details", p))
         models = self.model("model", p), self.model("richer" if version > 1 else "rival", p)
         floor, outline = self.number("floor"), self.mixture("outline", p)
         return Fit(warp, *models, details, remainder, floor, outline)
 
-    def spline(self, path: str, p: int) -> tuple[int, Spline]:
-        axis, knots = self.axis_and_knots(path, p)
+    def spline(self, path: str, axes: int) -> tuple[int, Spline]:
+        axis, knots = self.axis_and_knots(path, axes)
         values, tail = self.array(f"{path}.values", len(knots)), self.number(f"{path}.tail")
         self.require(0 < tail < 0.5, f"{path}.tail", "lie between 0 and 0.5")
         return axis, Spline(knots, values, tail, self.number(f"{path}.floor"))
 
-    def detail(self, path: str, p: int) -> Detail:
-        axis, knots = self.axis_and_knots(path, p)
+    def detail(self, path: str, axes: int) -> Detail:
+        axis, knots = self.axis_and_knots(path, axes)
         return Detail(
             axis,
             knots,
@@ -234,10 +245,10 @@ class _Reader:
             self.array(f"{path}.change_noise", BLOCKS, len(knots)),
         )
 
-    def axis_and_knots(self, path: str, p: int) -> tuple[int, Array]:
+    def axis_and_knots(self, path: str, axes: int) -> tuple[int, Array]:
         knots = self.array(f"{path}.knots", range(2, MAX_KNOTS + 1))
         self.require((np.diff(knots) > 0).all(), f"{path}.knots", "rise")
-        return self.whole(f"{path}.axis", range(p)), knots
+        return self.whole(f"{path}.axis", range(axes)), knots
 
     def model(self, path: str, p: int) -> Tilted:
         base, axes = self.mixture(f"{path}.base", p), self.array(f"{path}.axes", p, p)

@@ -17,7 +17,7 @@ from pmc_ref._stats.means import UNSEEN_EVENTS, effective_draws
 from pmc_ref.fusion import _constants as constants
 from pmc_ref.fusion._fit import Fit
 from pmc_ref.fusion._points import WeightedPoints
-from pmc_ref.fusion._splines import hats
+from pmc_ref.fusion._splines import Spline, hats
 
 
 class Factor(NamedTuple):
@@ -40,7 +40,8 @@ class Shifts(NamedTuple):
     richer: Array  # (1 + blocks, q): the same for the richer polynomial
     curvature: Array  # (q,): the shift if the curvature is off by the root of the remainder
     # These are variances, (q,):
-    directions: Array  # from the error in the directions
+    ends: Array  # from the error in where the draws end
+    directions: Array  # from the error in the directions, or in the centre and shape of a profile
     remainder: Array  # from the terms past the richest
     mixture: Array  # from the noise in a mixture of several columns
 
@@ -97,7 +98,9 @@ def variance_of(shifts: Shifts, share: float) -> Array:
     """Weigh up the `shifts` of a product that went this `share` of the way to the flexible fits."""
     # 1. The sampling error of the fits, as they were used.
     sampling = ((shifts.noise + share * shifts.flexible[1:]) ** 2).sum(axis=0)
-    sampling += constants.DIRECTION_VARIANCE * shifts.directions
+    sampling += (
+        constants.DIRECTION_VARIANCE * shifts.directions + constants.END_ERROR**2 * shifts.ends
+    )
     # 2. The part of the way to the flexible fits that was not taken, and their own bias.
     bias = ((1 - share) ** 2 + constants.FLEXIBLE_BIAS) * _signal(shifts.flexible)
     # 3. The terms that were left out: what they show, and what their noise could hide.
@@ -117,7 +120,7 @@ def _signal(shifts: Array) -> Array:
 def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
     """Return what one fit does to some means, given weight × (h - mean) at the `points`."""
     fit, x, zero = factor.fit, points.x[:, factor.order], np.zeros(weighted.shape[1])
-    model, z, u = fit.model, fit.warp(x)[0], fit.warp.along(x)
+    model, z, u = fit.model, fit.warp(x)[0], fit.warp.spline_axes(x)
     covariances, size = fit.richer.covariances(z, weighted), len(model.coefficients)
     if fit.richer.extends(model):
         own, gaps = covariances[:size], np.vstack([fit.richer.coefficients, fit.richer.noise])
@@ -130,9 +133,12 @@ def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
     noise, flexible, mixture = model.noise @ own, np.zeros_like(richer), zero
     if model.is_mixture:  # its richer polynomial serves as its flexible fit
         flexible, richer = richer, np.zeros_like(richer)
-        if len(u) > 1:
+        if z.shape[1] > 1:
             mixture = (noise**2).sum(axis=0)
+    ends = zero.copy()
     for detail in fit.details:
+        beyond = np.array([u[detail.axis] < detail.knots[0], u[detail.axis] > detail.knots[-1]])
+        ends += ((beyond @ weighted) ** 2).sum(axis=0)
         at_knots = hats(detail.knots, u[detail.axis]) @ weighted
         noise += detail.noise @ at_knots
         flexible += np.vstack([detail.change, detail.change_noise]) @ at_knots
@@ -144,12 +150,28 @@ def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
         for j, spline in fit.warp.splines.items():
             turns = np.delete((standard * spline.sharpness(u[j])) @ weighted, j, axis=0)
             directions += (turns**2).sum(axis=0) / factor.effective
+    if fit.warp.profile:
+        directions += _from_ellipse(fit.warp.profile, z, u[-1], weighted) / factor.effective
 
     remainder = curvature = zero
     if fit.remainder:
         # The terms past the richest reach a narrow product as errors in the linear and quadratic
         # ones. Like factors also get the curvature wrong alike, which scales the whole product.
-        remainder = fit.remainder / len(u) * (own[1 : model.basis.levels[0][0]] ** 2).sum(axis=0)
+        remainder = (
+            fit.remainder / z.shape[1] * (own[1 : model.basis.levels[0][0]] ** 2).sum(axis=0)
+        )
         squares = ((standard.T - standard @ points.weights) ** 2).sum(axis=1)
         curvature = np.sqrt(fit.remainder) * squares @ weighted / 2
-    return Shifts(noise, flexible, richer, curvature, directions, remainder, mixture)
+    return Shifts(noise, flexible, richer, curvature, ends, directions, remainder, mixture)
+
+
+def _from_ellipse(profile: Spline, z: Array, radii: Array, weighted: Array) -> Array:
+    """Return the variance that one draw's worth of error in a profile's centre and shape adds.
+
+    The Gaussian's own noise covers the part of the profile's slope that a Gaussian has too.
+    """
+    middles = (profile.knots[1:] + profile.knots[:-1]) / 2
+    slopes = np.interp(radii, middles, np.diff(profile.values) / np.diff(profile.knots) + middles)
+    units = z.T / np.linalg.norm(z, axis=1)
+    moves = (slopes * np.vstack([unit, radii * unit * units[j:]]) for j, unit in enumerate(units))
+    return np.asarray(sum(((move @ weighted) ** 2).sum(axis=0) for move in moves))

@@ -10,12 +10,12 @@ from scipy import special
 from pmc_ref._core.checks import Array
 from pmc_ref._stats.mixtures import Mixture
 from pmc_ref.fusion._bounds import to_line
-from pmc_ref.fusion._splines import Spline
+from pmc_ref.fusion._splines import Spline, sphere_area
 
 
 @dataclass(frozen=True, eq=False)
 class Warp:
-    """A map from x to z, in three steps, each of which may do nothing.
+    """A map from x to z, in four steps, each of which may do nothing.
 
     1. Take coordinates along the rows of `directions`.
     2. Replace a coordinate by its normal score under one of the `splines`, or under a Beta law.
@@ -23,6 +23,7 @@ class Warp:
        t = (`to_line` of x - centre) / scale on the `support`, expit(t) is Beta(a, b), which
        includes the Gamma laws. If heavy is 1, then 2 asinh(t) takes the place of t.
     3. Change the radius, so that the `student` t distribution becomes a standard Gaussian.
+    4. Change it again, so that the `profile`, a log density by radius, becomes the Gaussian's.
     """
 
     directions: Array
@@ -30,6 +31,7 @@ class Warp:
     support: Array
     shapes: Array
     student: Mixture | None
+    profile: Spline | None = None
 
     @classmethod
     def identity(cls, p: int) -> Warp:
@@ -50,8 +52,25 @@ class Warp:
         """Return the coordinates of points ``(n, p)`` along the directions, as ``(p, n)``."""
         return self.directions @ x.T if self.turned else np.array(x.T, order="C")
 
+    def spline_axes(self, x: Array) -> Array:
+        """Return the coordinates `along` the directions, and any radius that has a profile."""
+        return np.vstack([self.along(x), self.radii(x)]) if self.profile else self.along(x)
+
+    def radii(self, x: Array) -> Array:
+        """Return each point's distance from the centre, before the last step."""
+        return np.asarray(np.linalg.norm(self._up_to_profile(x)[0], axis=0))
+
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """Return z and the log Jacobian, for points strictly inside the support."""
+        u, log_jacobian = self._up_to_profile(x)
+        if self.profile:
+            radii = np.linalg.norm(u, axis=0) + 1e-100
+            warped = np.interp(radii, *self._profile_table)
+            u *= warped / radii
+            log_jacobian += self.profile(radii)[1] + (warped**2 + len(u) * np.log(2 * np.pi)) / 2
+        return u.T, log_jacobian
+
+    def _up_to_profile(self, x: Array) -> tuple[Array, Array]:
         u, log_jacobian = self.along(x), np.full(len(x), np.linalg.slogdet(self.directions)[1])
         # Each Jacobian is the fitted density over the normal density at z.
         for j in [*self.splines, *self._column_tables]:
@@ -65,7 +84,7 @@ class Warp:
             u *= np.sqrt(warped / squares)
             log_jacobian += self.student.posterior(squares[None])[0]
             log_jacobian += (warped + len(u) * np.log(2 * np.pi)) / 2
-        return u.T, log_jacobian
+        return u, log_jacobian
 
     def beta(self, j: int, column: Array) -> tuple[Array, Array]:
         """Return the normal scores of column `j` under its Beta law, and the log density."""
@@ -80,7 +99,7 @@ class Warp:
         u, unseen = self.along(x), np.zeros(len(x), bool)
         for j, spline in self.splines.items():
             unseen |= spline.unseen(u[j])
-        return unseen
+        return unseen | self.profile.unseen(self.radii(x)) if self.profile else unseen
 
     # The special functions are slow, so they are tabulated: each tail from its own end.
 
@@ -108,6 +127,18 @@ class Warp:
         halves = np.r_[special.gammaincinv(p / 2, below), special.gammainccinv(p / 2, above)]
         usable = (halves > 0) & np.isfinite(halves)
         return np.log(squares[usable]), np.log(2 * halves[usable] / squares[usable])
+
+    @cached_property
+    def _profile_table(self) -> tuple[Array, Array]:
+        assert self.profile
+        p, radii = len(self.shapes), np.linspace(0, self.profile.knots[-1], 1000)
+        middles = (radii[1:] + radii[:-1]) / 2
+        masses = sphere_area(middles, p) * np.exp(self.profile(middles)[1]) * radii[1]
+        below = np.append(0, masses.cumsum()) / (
+            masses.sum() + self.profile.tail * sphere_area(radii[-1:], p)
+        )
+        warped = np.sqrt(2 * special.gammaincinv(p / 2, below.clip(max=1 - 1e-9)))
+        return np.append(radii, radii[-1] + 100), np.append(warped, warped[-1] + 100)
 
 
 def fit_beta(column: Array, low: float, high: float) -> tuple[float, Array]:

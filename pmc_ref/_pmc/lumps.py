@@ -1,0 +1,47 @@
+"""Holes and peaks in the factors, which no moment shows and no axis passes through.
+
+Both are looked for in the normal scores of the draws' ranks along the axes. Those are Gaussian
+whenever the global fits or the windows are exact.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pmc_ref._core.checks import Array
+from pmc_ref._pmc import calibration
+from pmc_ref._stats.peaks import find_peak, log_gaussian
+
+
+def hole_depth(scores: Array, centre: Array, effective: float, count: int) -> float:
+    """Return the squared log of how far one of `count` factors clearly lacks draws at `centre`.
+
+    A ring has such a hole at its mean. The fits put the product there, and agree in doing so.
+    """
+    variances, vectors = np.linalg.eigh(scores @ scores.T / scores.shape[1])
+    offsets = (centre @ vectors) ** 2
+
+    def expected(precisions: Array) -> Array:
+        """Return the log of each Gaussian kernel's mean, were the scores Gaussian."""
+        spreads = 1 + np.outer(precisions, variances)
+        return np.asarray(-(np.log(spreads) + np.outer(precisions, offsets) / spreads).sum(1) / 2)
+
+    # Start from the kernel that the other factors make, and widen it until it holds enough draws.
+    precisions = (count - 1) * 0.7 ** np.arange(25)
+    noise = np.expm1((expected(2 * precisions) - 2 * expected(precisions)).clip(max=50)) / effective
+    i = np.argmax(noise < 1 / calibration.FEWEST_DRAWS)
+    gaps = scores - np.c_[centre]
+    kernel = np.exp(-precisions[i] * np.einsum("pn,pn->n", gaps, gaps) / 2)
+    shortfall = max(expected(precisions)[i] - np.log(kernel.mean() + 1e-100), 0)
+    return float(max(shortfall**2 - calibration.CLEAR_HOLE**2 * noise[i], 0))
+
+
+def peak_divergence(whitened: Sequence[Array]) -> float:
+    """Return the χ² divergence of any peak in the factors' `whitened` scores, each ``(p, n)``.
+
+    They are independent draws. They are pooled, as a peak that they share matters most.
+    """
+    z = np.hstack(whitened).T
+    log_density = log_gaussian(z)
+    peak = find_peak(z, log_density, 1)
+    return min(len(whitened) * peak.divergence(z, log_density), 1) if peak else 0.0

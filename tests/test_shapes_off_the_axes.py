@@ -1,0 +1,132 @@
+"""Factors whose shapes lie along no axis: cusps, rings, peaks, ridges and curved gaps."""
+
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from benchmarks import solids
+from pmc_ref import OverlapError, fusion, product
+from pmc_ref._stats.peaks import find_peak, log_gaussian
+from pmc_ref._stats.quantiles import quantile_errors
+from tests.tolerance import FALSE_ALARM, agrees, covers
+
+both = pytest.mark.parametrize("estimate", [product.estimate, fusion.estimate])
+
+
+def spherical(radii, p, rng):
+    z = rng.normal(size=(len(radii), p))
+    return z * (radii / np.linalg.norm(z, axis=1))[:, None]
+
+
+def squared_radius(x):
+    return (x**2).sum(axis=1)
+
+
+def with_peak(size, p, narrow, sd, rng):
+    """Return N(0, I), with 5% of the draws about 1.5 in the first `narrow` columns."""
+    x = rng.normal(size=(size, p))
+    x[: size // 20, :narrow] = 1.5 / np.sqrt(narrow) + sd * x[: size // 20, :narrow]
+    return rng.permutation(x)
+
+
+@pytest.mark.parametrize("name", solids.TUNING | solids.HELD_OUT)
+def test_the_draws_of_a_benchmark_shape_follow_its_density(name, rng):
+    shape = (solids.TUNING | solids.HELD_OUT)[name](2, rng)
+    draws = np.tanh(shape.from_scores(rng.normal(size=(10_000, 2)))) ** 2
+    proposal = stats.multivariate_t(shape=np.eye(2), df=1)
+    x = proposal.rvs(40_000, random_state=rng)
+    terms = np.exp(shape.logpdf(x) - proposal.logpdf(x))[:, None] * np.tanh(x) ** 2
+    error = np.hypot(stats.sem(terms), stats.sem(draws))
+    assert agrees(terms.mean(axis=0), draws.mean(axis=0), error)
+    assert not agrees(1.5 * terms.mean(axis=0), draws.mean(axis=0), error)
+
+
+def test_fusion_follows_a_cusp_at_the_centre(rng):
+    """Four factors exp(-|x|) in three columns give a radius that is Gamma(3, 1/4)."""
+    samples = [spherical(rng.gamma(3, size=6000), 3, rng) for _ in range(4)]
+    result = fusion.estimate(samples, squared_radius, rng=rng)
+    assert covers(result, 12 / 16)
+    assert not covers(result, 2 * 12 / 16)
+
+
+@both
+def test_balls_multiply_to_a_ball(estimate, rng):
+    samples = [spherical(rng.random(4000) ** (1 / 3), 3, rng) for _ in range(4)]
+    try:
+        result = estimate(samples, squared_radius, rng=rng)
+    except OverlapError:
+        assert estimate is product.estimate  # fusion has a model for them
+    else:
+        assert covers(result, 3 / 5)
+        assert not covers(result, 3 / 5 / 4)  # which Gaussians would give
+
+
+@both
+def test_the_product_is_not_put_in_the_hole_of_a_ring(estimate, rng):
+    radius = stats.lognorm(0.1, scale=1.5)
+    samples = [spherical(radius.rvs(2000, rng), 3, rng), *rng.normal(size=(5, 2000, 3))]
+    r = np.linspace(0.5, 3, 5000)
+    truth = np.average(r**2, weights=radius.pdf(r) * np.exp(-5 * r**2 / 2))
+    with suppress(OverlapError):
+        result = estimate(samples, squared_radius, rng=rng)
+        assert covers(result, truth)
+        assert not covers(result, 3 / (5 + 3 / radius.moment(2)))  # which Gaussians would give
+
+
+@both
+def test_a_shared_peak_inside_the_bulk(estimate, rng):
+    samples = [with_peak(1500, 4, 4, 0.05, rng) for _ in range(3)]
+    # The peak's cube outweighs all else more than a million times.
+    with suppress(OverlapError):
+        result = estimate(samples, rng=rng)
+        assert covers(result, 0.75)
+        assert not covers(result, 0)
+
+
+@pytest.mark.parametrize(("p", "narrow"), [(2, 1), (3, 1), (3, 3), (8, 8)])
+def test_a_turned_peak_or_ridge_is_found(p, narrow, rng):
+    rotation = stats.ortho_group.rvs(p, random_state=rng)
+    z = with_peak(6000, p, narrow, 0.03, rng) @ rotation
+    peak = find_peak(z, log_gaussian(z), 1)
+    assert len(peak.axes) == narrow
+    assert agrees(peak.sd, 0.03, 0.03 / np.sqrt(300 * narrow))  # twice the variance of 300 draws
+    assert agrees(peak.share, 0.05, np.sqrt(0.05 / 6000))
+
+
+def test_gaussian_draws_seldom_show_a_peak_even_if_they_stick(rng):
+    runs = [z.repeat(rng.geometric(0.3, 300), axis=0) for z in rng.normal(size=(60, 300, 3))]
+    found = sum(find_peak(z, log_gaussian(z), 1) is not None for z in runs)
+    assert found <= stats.binom.isf(FALSE_ALARM, len(runs), 0.01)
+
+
+@both
+def test_a_disc_and_a_ring_have_a_product_only_if_they_overlap(estimate, rng):
+    def factors(inner):
+        return [
+            spherical(np.sqrt(rng.uniform(*ends, 4000)), 2, rng) for ends in [(0, 1), (inner, 4)]
+        ]
+
+    with pytest.raises(OverlapError):
+        estimate(factors(1.2), rng=rng)
+    result = estimate(factors(0.5), squared_radius, rng=rng)
+    assert covers(result, 0.75)
+    assert not covers(result, 1)
+
+
+def test_the_error_of_a_quantile_holds_a_gap_that_is_three_errors_away():
+    def inverse(levels):  # N(0, 1), whose top 47% is moved up by 100
+        return special.ndtri(levels) + 100 * (levels > 0.53)
+
+    near, far = quantile_errors(inverse, np.array([0.5, 0.2]), np.array([0.01, 0.01]))
+    assert 100 / near <= 5
+    assert far == pytest.approx(0.01 / stats.norm.pdf(special.ndtri(0.2)), rel=0.01)
+
+
+def test_a_known_factor_does_not_press_the_product_against_a_guessed_bound(rng):
+    draws = stats.norm(3.5).ppf((rng.permutation(2000) + 0.5) / 2000)  # the least is 0.02
+    summary = fusion.summarize(draws, rng=rng)
+    with pytest.raises(OverlapError, match="past all the draws"):
+        fusion.combine([summary, stats.norm(-0.5, 0.5)], rng=rng)
+    assert covers(fusion.combine([summary, stats.norm(2, 0.5)], rng=rng).estimate(), 2.3)
