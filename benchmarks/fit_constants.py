@@ -30,13 +30,14 @@ TABLES = {
     "product": (
         calibration,
         dict.fromkeys(["SHAPE", "UNSEEN_SHAPE", "SKEWNESS", "KURTOSIS", "HIDDEN_SHAPE"], 0)
-        | {"CORRELATION": 0, "MISALIGNMENT": 0, "QUADRATIC_SHARE": 1, "GLOBAL_WIDTH": 1e9}
+        | dict.fromkeys(["HOLE", "PEAK", "CORRELATION", "MISALIGNMENT"], 0)
+        | {"QUADRATIC_SHARE": 1, "GLOBAL_WIDTH": 1e9}
         | {"LIKENESS": 0, "ACROSS_KINDS": 1, "SURPRISE": 1e-9},
     ),
     "fusion": (
         _constants,
         dict.fromkeys(["DIRECTION_VARIANCE", "FLEXIBLE_BIAS", "RICHER_BIAS", "HIDDEN_BIAS"], 0)
-        | dict.fromkeys(["CURVATURE_BIAS", "MIXTURE_BIAS"], 0),
+        | dict.fromkeys(["CURVATURE_BIAS", "MIXTURE_BIAS", "END_ERROR"], 0),
     ),
 }
 #: These are shares, and cannot exceed 1.
@@ -89,10 +90,10 @@ def fusion_cases(problem, rng):
 
 
 def gather(cases_of, count):
-    """Return the cases of `count` problems, of which every fourth has dependent axes."""
+    """Return the cases of `count` problems, of which a third have dependent axes or none."""
     cases = []
     for seed in range(count):
-        problem = random_products.problem(seed, dependent=seed % 4 == 0)
+        problem = random_products.problem(seed, dependent=seed % 6 == 0, solids=seed % 6 == 1)
         with suppress(PMCError):
             cases.extend(cases_of(problem, np.random.default_rng([seed, 2])))
     return cases

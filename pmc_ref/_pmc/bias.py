@@ -51,7 +51,7 @@ def expected_bias(design: Design, departure: Departure) -> Array:
 def bias_covariance(
     designs: Sequence[Design], departure: Departure, shares: Array, spreads: Array
 ) -> Array:
-    """Return the covariances ``(q, fits, fits)`` of the fits' biases, for q responses.
+    """Return the covariances ``(2, q, fits, fits)`` of the fits' two biases, for q responses.
 
     `shares` ``(q, p)`` says how much each response depends on each axis, and `spreads`
     ``(q, fits)`` how much it varies. Fits whose biases are of like size tend to err alike, and more
@@ -63,4 +63,4 @@ def bias_covariance(
     ratio = np.minimum(first, second) / (np.maximum(first, second) + 1e-300)
     kinds = np.array([design.kind for design in designs])
     kinship = np.where(kinds[:, np.newaxis] == kinds, 1, calibration.ACROSS_KINDS)
-    return np.asarray(kinship * (first * second * ratio**calibration.LIKENESS).sum(axis=0))
+    return np.asarray(kinship * first * second * ratio**calibration.LIKENESS)

@@ -46,11 +46,15 @@ class Blend:
 def blend(results: FitResults) -> Blend:
     """Return the best blend of the fits, and its error."""
     values, noise = results.values, results.noise
-    bias = bias_covariance(results.designs, results.departure, results.shares, results.spreads)
+    shape, dependence = bias_covariance(
+        results.designs, results.departure, results.shares, results.spreads
+    )
     gaps = values - values[:, -1:]
 
-    # 1. Blend the fits under each multiple.
-    error = _steadied(noise) + np.multiply.outer(MULTIPLES**2, bias)
+    # 1. Blend the fits under each multiple. Dependence between the axes can mislead them all
+    # alike, so their agreement does not make it any smaller.
+    error = _steadied(noise) + np.multiply.outer(MULTIPLES**2, shape)
+    error += np.multiply.outer(np.maximum(MULTIPLES, 1) ** 2, dependence)
     precision = np.linalg.inv(error)
     variances = 1 / precision.sum(axis=(2, 3))
     weights = precision.sum(axis=3) * variances[..., np.newaxis]

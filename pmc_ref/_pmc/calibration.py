@@ -12,20 +12,19 @@ SHAPE = 2.3
 UNSEEN_SHAPE = 0.32
 #: Skewness and kurtosis of the normal scores, which show dependence between the axes. They count
 #: where they exceed chance by `CLEAR` standard errors.
-SKEWNESS, KURTOSIS, CLEAR = 0.83, 0.31, 2.0
+SKEWNESS, KURTOSIS, CLEAR = 0.25, 0.4, 2.0
 #: A factor's shape in a direction of its own, beyond this many times p / n, which a search finds
 #: by chance in n Gaussian draws.
-HIDDEN_SHAPE, SEARCH_CHANCE = 5.4, 3.0
+HIDDEN_SHAPE, SEARCH_CHANCE = 2.7, 3.0
 #: A hole where the product should be, as the log of the lack of draws there. It counts where it
 #: exceeds chance by `CLEAR_HOLE` standard errors.
 HOLE, CLEAR_HOLE = 0.3, 3.0
 #: A peak off the axes, as the root of its χ² divergence over all the factors.
-PEAK = 1.0
-#: Correlation between the axes. It biases only the fits that take them for independent. The
-#: random products hardly tell 1.4 from 3, and shards of a regression need the latter.
-CORRELATION = 3.0
+PEAK = 0.8
+#: Correlation between the axes. It biases only the fits that take them for independent.
+CORRELATION = 2.0
 #: Error in the axes themselves, which biases the same fits.
-MISALIGNMENT = 1.3
+MISALIGNMENT = 0.7
 
 #: The share of the linear fit's bias that the quadratic fit keeps.
 QUADRATIC_SHARE = 0.64
