@@ -83,6 +83,24 @@ def test_a_law_with_no_table_can_be_drawn_from_but_is_never_the_truth(law, media
         targets.as_target(target)
 
 
+def test_a_density_is_too_slow_by_its_work_and_not_by_the_clock():
+    class OnSlowMachine(Misdrawn):
+        def _pdf(self, x):
+            if len(x) == 100:  # for the trial points, two calls take a long time
+                np.sin(np.arange(8e6))
+            return super()._pdf(x)
+
+    class Laboured(Misdrawn):
+        def _pdf(self, x):
+            for _ in range(1000 * len(x)):  # many calls take next to none
+                abs(0)
+            return super()._pdf(x)
+
+    assert targets.as_target(OnSlowMachine()()).cdf(1.0) == pytest.approx(special.expit(1))
+    with pytest.raises(PMCError, match="too slow to integrate"):
+        targets.as_target(Laboured()())
+
+
 def test_a_law_with_no_table_is_a_proposal(rng):
     proposal = pickle.loads(pickle.dumps(targets.from_scipy(stats.binom(2**56, 0.5))))
     assert proposal.borrows_sampler

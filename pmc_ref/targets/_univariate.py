@@ -1,7 +1,8 @@
 """SciPy's distributions on the line, drawn from by inverting a table wherever one can be made."""
 
-import time
+import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -19,8 +20,9 @@ from pmc_ref.targets._table import AIM, LIMIT, InverseTable, refine, shifted
 _PAST_WHOLE_NUMBERS = 1e-3
 #: The most by which a law's formulas may disagree on a probability: too little for a check to see.
 _MISMATCH = 1e-5
-#: Quadrature takes some 100,000 points, so a density must take under this many seconds for one.
-_SLOWEST = 3e-4
+#: Quadrature takes some 100,000 points, so a density may make at most this many function calls for
+#: each. SciPy's formulas make under 100, and its densities that are themselves integrals over 800.
+_MOST_CALLS = 300
 #: A table leaves out tails of this mass, and ends here at the latest, just short of overflow.
 _TAIL_MASS, _LAST_STEP = AIM / 100, 1e300
 
@@ -117,9 +119,9 @@ class Univariate(Target):
         return InverseTable(shifted(cells, self._shift), discrete=self.discrete)
 
     def _cells_from_density(self, low: float, high: float, landmarks: Array) -> Array:
-        started = time.process_time()
-        self._unshifted(np.clip(self.parameters.get("loc", 0) + np.arange(-50.0, 50), low, high))
-        if time.process_time() - started > 100 * _SLOWEST:
+        trial = np.clip(self.parameters.get("loc", 0) + np.arange(-50.0, 50), low, high)
+        self._unshifted(trial[:1])  # imports and caches are not part of the work
+        if _count_calls(partial(self._unshifted, trial)) > _MOST_CALLS * len(trial):
             raise PMCError(
                 f"{self.name} cannot serve as the truth: SciPy has no CDF for it that holds in the "
                 "tails, and its density is too slow to integrate"
@@ -267,6 +269,20 @@ def of_variable(variable: Any) -> Target:
         call, rvs = partial(_call_variable, variable, j), partial(_draw_variable, variable, j)
         coordinates.append(Univariate(call, rvs, name, support, discrete, {}))
     return coordinates[0] if len(coordinates) == 1 else Independent(coordinates, variable, name)
+
+
+def _count_calls(work: Callable[[], object]) -> int:
+    """Return how many function calls `work` makes. Unlike its time, that is the same every run."""
+    calls = 0
+
+    def note(frame: object, event: str, argument: object) -> None:
+        nonlocal calls
+        calls += event in ("call", "c_call")
+
+    # A thread of its own leaves any profiler of the caller's in place.
+    with ThreadPoolExecutor(1, initializer=sys.setprofile, initargs=(note,)) as thread:
+        thread.submit(work).result()
+    return calls
 
 
 def _call_family(family: Any, arguments: dict[str, Any], method: str, *x: Array) -> Any:
