@@ -211,17 +211,21 @@ def cells(args, rng):
 
 
 def single(args, rng):
-    def hidden(rho, chains=1):
-        slow, fast = (autoregression(r, (chains, 5000, 1), rng) for r in (rho, 0))
+    def hidden(rho, chains=1, size=5000):
+        slow, fast = (autoregression(r, (chains, size, 1), rng) for r in (rho, 0))
         return 0.3 * slow + np.sqrt(0.91) * fast
 
     normal = standard_normal(1)
     cases = {
         "right, 9% of variance at 0.999": partial(hidden, 0.999),
         "right, 9% of variance at 0.9999": partial(hidden, 0.9999),
-        "right, the same in four chains": partial(hidden, 0.9999, 4),
+        "right, 9% of variance at 0.99999": partial(hidden, 0.99999),
+        "right, the same in 20,000 draws": partial(hidden, 0.99999, 1, 20_000),
+        "right, the same in two chains": partial(hidden, 0.99999, 2),
+        "right, the same in four chains": partial(hidden, 0.99999, 4),
         "wrong by 0.2": lambda: rng.normal(0.2, size=5000),
         "wrong by 0.4": lambda: rng.normal(0.4, size=5000),
+        "wrong by 3, with 9% at 0.9999": lambda: hidden(0.9999) + 3,
     }
     for name, sample in cases.items():
         if re.search(args.only, name):

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import fft, stats
 
 from pmc_ref import PMCError, as_draws, targets
 from pmc_ref.validate import check_draws, check_runs
@@ -172,4 +172,36 @@ def test_one_chain_with_a_hidden_slow_part_is_not_failed(rng):
     assert (np.abs(worst.mean(axis=(1, 2))) * np.sqrt(5000) > 5).all()  # naive standard errors
     failures = sum(check_draws(chain, NORMAL, rng=rng).verdict == "fail" for chain in worst)
     assert failures <= stats.binom.isf(FALSE_ALARM, 60, 1 / 500)
-    assert check_draws(fast[0] + 0.6, NORMAL, rng=rng).verdict == "fail"
+    assert check_draws(white_noise((1, 5000), rng) + 0.6, NORMAL, rng=rng).verdict == "fail"
+
+
+def white_noise(shape, rng, drift=1):
+    """Return chains whose slow cosines have their expected size, times `drift` for the slowest."""
+    cosines = rng.normal(size=(*shape, 1))
+    cosines[:, :50] = np.sign(cosines[:, :50])
+    cosines[:, 0] = 0
+    cosines[:, 1] *= drift
+    return fft.idct(cosines, axis=1, norm="ortho")
+
+
+@pytest.mark.parametrize("against_reference", [False, True])
+def test_one_chain_that_is_seen_to_drift_fails_only_if_it_is_far_off(against_reference, rng):
+    # A component with 30% of the variance, at autocorrelation 0.99999, is often 0.8 from its mean.
+    # Its spectrum is 2 v (1 - ρ) / ω², and the slowest cosine has ω = π / n.
+    drift = np.sqrt(1 + 2 * 0.3 * 1e-5 * (5000 / np.pi) ** 2 / 0.7)
+    target = rng.normal(size=(4, 5000, 1)) if against_reference else NORMAL
+    drifting = 0.8 + np.sqrt(0.7) * white_noise((1, 5000), rng, drift)
+    report = check_draws(drifting, target, rng=rng)
+    assert report.verdict == "inconclusive"
+    assert "slow component" in report.finding
+    far_off = check_draws(drifting + 4, target, rng=rng)
+    assert far_off.verdict == "fail"
+    assert "one chain" not in far_off.finding
+
+
+def test_a_failure_of_one_chain_says_what_it_assumes(rng):
+    chains = 0.8 + white_noise((4, 5000), rng)
+    one, four = (check_draws(x, NORMAL, rng=rng) for x in (chains[:1], chains))
+    assert one.verdict == four.verdict == "fail"
+    assert "cannot be told from a bias. Run 4 or more chains" in one.reason
+    assert "cannot be told" not in four.reason

@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft, special
 
 from pmc_ref._core.checks import Array
@@ -21,9 +22,9 @@ from pmc_ref.errors import Remedy
 from pmc_ref.validate._cells import cell_families
 from pmc_ref.validate._families import PARTS, needs_screening
 from pmc_ref.validate._report import Judge, Report
-from pmc_ref.validate._spectrum import fit_spectrum
+from pmc_ref.validate._spectrum import Spectrum, drift_evidence, fit_spectrum
 from pmc_ref.validate._statistics import Statistics
-from pmc_ref.validate._student import Average, Comparison, average, exact_average
+from pmc_ref.validate._student import LEAST_SPREAD, Average, Comparison, average, exact_average
 from pmc_ref.validate._subject import PILOT, Layout, affordable
 from pmc_ref.validate._truth import Truth
 
@@ -37,6 +38,11 @@ _FALSE_TOGETHER = 1e-3
 #: A gap proves nothing if a hidden slow component would give it with more than this probability.
 #: Asking for alpha itself would leave one chain next to no power.
 SLOW_CHANCE = 3e-4
+#: A drift shows if it makes the draws this many times as likely. A few percent of chains without
+#: one then seem to have one, and at worst that turns a failure into no verdict.
+_DRIFT_SHOWS = 2
+#: Fewer chains too often agree by chance on a component that is constant in each of them.
+_ENOUGH_CHAINS = 4
 #: Particles share ancestors, so a run's error does not show in their order: nested sampling, for
 #: one, gives each mode a random weight. Only a region whose weight is off by more than this factor
 #: proves a fault.
@@ -47,6 +53,7 @@ _STANDS_OUT = 2
 _ALL_BUT_CONSTANT = 0.99
 CHECK_RUNS = Remedy("judge several independent runs", "check_runs")
 CLAIM_INDEPENDENCE = Remedy("if the draws are independent, say so", "independent=True")
+_MORE_CHAINS = Remedy(f"run {_ENOUGH_CHAINS} or more chains from independent starts")
 
 
 class Traces(NamedTuple):
@@ -89,8 +96,10 @@ def compare_chains(
     pilot: Array,
     judge: Judge,
     alpha: float,
-    are_particles: bool,
     size: int,
+    *,
+    are_particles: bool,
+    independent: bool,
 ) -> Report:
     """Compare chains with `trusted` ones or, if there are none, with exact draws.
 
@@ -118,18 +127,31 @@ def compare_chains(
         return comparison.conclude(judge, strength, tested.flat, size)
     if are_particles:
         proven = comparison.strength(comparison.reweighting(1 / PARTICLE_FACTOR, PARTICLE_FACTOR))
+        certain = proven
         why = "these draws are weighted or resampled, and one right run can be that far off"
         remedies = [CHECK_RUNS, CLAIM_INDEPENDENCE]
     else:
         # A slow component moves locations or scales. It does not make one cell stand out from them.
         strongest_core = strength[statistics.core].max(initial=0)
         stands_out = statistics.is_share & (strength > _STANDS_OUT * strongest_core)
-        proven = strength * (stands_out | (comparison.chance_if_slow() < SLOW_CHANCE))
+        # However slow a right chain is, it spends k times its due in a region with probability at
+        # most 1 / k, by Markov's inequality.
+        far_off = comparison.strength(comparison.reweighting(0, 1 / SLOW_CHANCE)) >= 1
+        certain = strength * (stands_out | far_off)
+        proven = np.where(comparison.chance_if_slow() < SLOW_CHANCE, strength, certain)
         why = "a slow component, which so few chains can hide, could do that to a right sampler"
-        remedies = [Remedy("run more chains"), CHECK_RUNS, CLAIM_INDEPENDENCE]
+        remedies = [_MORE_CHAINS, CHECK_RUNS, CLAIM_INDEPENDENCE]
     if proven.max() < 1:
         return comparison.unproven(judge, strength, why, size, *remedies)
-    return comparison.conclude(judge, proven, tested.flat, size)
+    report = comparison.conclude(judge, proven, tested.flat, size)
+    count = tested.quantities.shape[1]
+    if independent or count >= _ENOUGH_CHAINS or certain.max() >= 1:
+        return report
+    caveat = (
+        f"With only {'one chain' if count == 1 else f'{count} chains'}, a component that stays "
+        "all but constant over the run cannot be told from a bias."
+    )
+    return replace(report, finding=f"{report.finding} {caveat}", remedies=tuple(remedies))
 
 
 def chain_average(statistics: Statistics, chains: Traces) -> Average:
@@ -140,13 +162,37 @@ def chain_average(statistics: Statistics, chains: Traces) -> Average:
     wanted = int(np.clip(chains.effective / _EFFECTIVE_PER_CONTRAST, 1, _MOST_CONTRASTS))
     # The scale gives each coefficient the variance of the mean.
     cosines = fft.dctn(sums, axes=(1, 2), norm="ortho") * np.sqrt(groups * periods) / size
-    band = cosines[statistics.core & (spread > 1e-10), :, 1 : max(2 * wanted // groups, 8)]
+    band = cosines[statistics.core & (spread > LEAST_SPREAD), :, 1 : max(2 * wanted // groups, 8)]
     if _move_together(band):  # then only their average is used, as one chain
         cosines, wanted, groups = cosines[:, :1], max(wanted // groups, 1), 1
     contrasts = cosines.transpose(0, 2, 1).reshape(len(cosines), -1)
     contrasts = contrasts[:, 1 : max(wanted + 1, groups)]
-    spectrum = fit_spectrum(contrasts, np.arange(1, contrasts.shape[1] + 1) // groups)
+    frequencies = np.arange(1, contrasts.shape[1] + 1) // groups
+    spectrum = _spectrum_with_drifts(statistics, contrasts, frequencies)
     return average(statistics, mean, spread, spectrum, chains.times[statistics.quantities] / size)
+
+
+def _spectrum_with_drifts(statistics: Statistics, contrasts: Array, frequencies: Array) -> Spectrum:
+    """Fit each statistic's spectrum, and allow it a drift if a location or scale shows one."""
+    evidence, owners = drift_evidence(contrasts, frequencies), statistics.quantities
+
+    def shows(among: NDArray[np.bool_] | bool) -> bool:
+        # A mean of Bayes factors is itself one, so many statistics do not add up to a false sign.
+        factors = evidence[statistics.core & among]
+        return bool(factors.sum() > _DRIFT_SHOWS * len(factors))
+
+    # A drift that shows in the coordinates as a whole may be all but constant in any statistic.
+    may_drift = np.full(len(owners), shows(owners < statistics.layout.dim) or shows(True))
+    model = np.arange(len(owners))
+    for own in owners == np.unique(owners)[:, np.newaxis]:
+        if shows(own):
+            may_drift |= own
+            # A tail or a cell sees too few draws to rule it out, so it takes the clearest shape.
+            model[own & ~statistics.core] = np.argmax(evidence * (own & statistics.core))
+    spectrum = fit_spectrum(contrasts, frequencies, may_drift)
+    return spectrum._replace(
+        probabilities=spectrum.probabilities[model], multiples=spectrum.multiples[model]
+    )
 
 
 def _move_together(cosines: Array) -> bool:

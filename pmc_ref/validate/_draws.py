@@ -10,7 +10,7 @@ from pmc_ref.errors import Remedy
 from pmc_ref.targets import TargetLike
 from pmc_ref.validate._chains import CHECK_RUNS, CLAIM_INDEPENDENCE, assess_chains, compare_chains
 from pmc_ref.validate._copies import why_copied
-from pmc_ref.validate._improbable import IMPROBABLE_SHARE, why_improbable
+from pmc_ref.validate._improbable import IMPROBABLE_SHARE, MOST_DRAWS, why_improbable
 from pmc_ref.validate._independent import compare_independent
 from pmc_ref.validate._outliers import OUTLIER_SHARE, Outliers, chain_outliers, why_chains_far_off
 from pmc_ref.validate._report import Judge, Report
@@ -53,6 +53,7 @@ def check_draws(
 
     NaN, points outside the support, far outliers and copied chains fail. Chains that have not
     mixed, too few draws, and errors that one run of a right sampler can have are inconclusive.
+    One chain cannot tell a bias from a component that never moves, so pass four or more.
 
     Parameters
     ----------
@@ -170,7 +171,7 @@ def _judge_chains(
         available = int(trusted.effective) + 1 if trusted else None
         problem = why_chains_far_off(layout, quantities, truth.source(), judge, available)
         if not problem:
-            problem = why_improbable(points, plain.points, alpha, share=0.5)
+            problem = why_improbable(points, plain.points, alpha, share=MOST_DRAWS)
         if problem:
             raise Impossible(problem)
         remedies = [Remedy("run them for longer"), CHECK_RUNS]
@@ -179,7 +180,15 @@ def _judge_chains(
         return judge.report("inconclusive", f"{tested.problem}.", size, remedies=remedies)
 
     report = compare_chains(
-        truth, tested, trusted, pilot, judge, _MAIN_SHARE * alpha, are_particles, size
+        truth,
+        tested,
+        trusted,
+        pilot,
+        judge,
+        _MAIN_SHARE * alpha,
+        size,
+        are_particles=are_particles,
+        independent=independent,
     )
     # A reference from chains may lack the tails, so it cannot show what is too far out.
     if report.verdict != "fail" and truth.independent:

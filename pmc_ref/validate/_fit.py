@@ -32,6 +32,8 @@ _SIMULATIONS, _STAGE = 63, 64
 _AS_WIDE_AS_PRIOR = 0.95
 #: The effect of an allowed bias is measured on so many fits of each stage.
 _FITS_FOR_ALLOWANCE = 4
+#: A parameter is continuous if this share of its prior draws differ. Rounding may tie the rest.
+_DISTINCT = 0.99
 
 
 @dataclass(frozen=True, repr=False)
@@ -133,7 +135,7 @@ def check_fit(
     size = _MOST_FITS if fits is None else as_count(fits, "fits")
     usual = _USUAL_FITS if fits is None else size
     model = Model(prior, simulate, statistics, rng)
-    untied = [j for j, x in enumerate(model.pilot[0].T) if len(np.unique(x)) > 0.99 * len(x)]
+    untied = [j for j, x in enumerate(model.pilot[0].T) if len(np.unique(x)) > _DISTINCT * len(x)]
     continuous = untied[0] if untied else None
     trial = Calibration(model, judge, rng)
     with (

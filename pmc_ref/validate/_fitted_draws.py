@@ -23,6 +23,13 @@ _SIGNIFICANT = 4.5
 _SPACING = 2
 #: A smaller estimate of the effective size could be far too large.
 _TRUSTED_ESS = 20
+#: A shorter chain has no effective size, as its halves are too short for an autocorrelation.
+_SHORTEST = 8
+#: The usual autocorrelation time is this quantile over recent fits. A high one errs towards
+#: thinning too much, which costs only power.
+_USUAL_QUANTILE = 0.75
+#: Fewer fits have no quartile, and more would hardly improve it.
+_FEWEST_TIMES, _MOST_TIMES = 4, 100
 
 
 def read_fit(
@@ -95,8 +102,9 @@ class Thinner:
         self.has_thinned = True
         # Earlier fits set the spacing. A chain's own estimate looks best when the chain happens to
         # be too narrow, which would bias the ranks; so it counts only if it is far worse.
-        time = count * length / max(_effective_size(chains) if length >= 8 else 0, 1)
-        usual = np.quantile(self._times[-100:], 0.75) if len(self._times) >= 4 else np.inf
+        time = count * length / max(_effective_size(chains) if length >= _SHORTEST else 0, 1)
+        recent = self._times[-_MOST_TIMES:]
+        usual = np.quantile(recent, _USUAL_QUANTILE) if len(recent) >= _FEWEST_TIMES else np.inf
         effective = count * length / max(usual, time / 2)
         self._times.append(time)
         # One draw of a chain has a uniform rank, however slowly the chain mixes.

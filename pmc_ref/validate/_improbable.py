@@ -17,6 +17,8 @@ from pmc_ref.validate._points import Points
 IMPROBABLE_SHARE = 0.001
 #: The points of the importance sampler that estimates Z.
 _PROPOSALS = 1024
+#: Dependent draws can make one long excursion, so over this share of them must be improbable.
+MOST_DRAWS = 0.5
 
 
 def why_improbable(points: Points, x: Array, alpha: float, *, share: float = 0) -> str | None:

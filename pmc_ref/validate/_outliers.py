@@ -21,6 +21,9 @@ OUTLIER_SHARE = 0.01
 _RATIO, _STRETCHES = 10, 32
 #: A value that was rounded to the edge of the support lies within this share of the range.
 _ROUNDING = 0.05
+#: Chains that have not mixed get this further bias, which puts the limit a whole range of the
+#: exact draws beyond them.
+_UNMIXED_BIAS = 0.5
 
 
 class Outliers:
@@ -100,4 +103,4 @@ def why_chains_far_off(
     outliers = Outliers(layout, last.shape[1], judge.alpha, available)
     outliers.add(highs, lows)
     outliers.keep_to(layout.dim)  # a start at the mode has a density far above all right draws'
-    return outliers.why_wrong(exact, judge.allowed + 0.5)  # beyond them by their whole range
+    return outliers.why_wrong(exact, judge.allowed + _UNMIXED_BIAS)

@@ -27,6 +27,10 @@ _RESEEDS = (
 _SHARE_OF_STEPS, _SHARE_OF_TIME = 0.1, 0.25
 #: Copies of one point are stepped with so many generators.
 _GENERATORS = 8
+#: A transform and its inverse, in single precision, move a point by less than this share of it ...
+_ROUND_TRIP_ERROR = 1e-3
+#: ... except near an edge of the support, where fewer than this share of the points lie.
+_NEAR_EDGE = 0.25
 
 
 @dataclass(frozen=True)
@@ -92,9 +96,11 @@ def probe(kernel: Kernel, starts: Starts, budget: Budget, rng: np.random.Generat
 
 
 def _require_same_point(x: Array, found: Array) -> None:
-    """Refuse an `init` that loses its start. The margin allows for transforms in float32."""
-    wrong = (np.abs(found - x) > 1e-3 * (np.abs(x) + np.abs(x).mean(axis=0))).any(axis=1)
-    if wrong.mean() > 0.25:
+    """Refuse an `init` that loses its start."""
+    wrong = (np.abs(found - x) > _ROUND_TRIP_ERROR * (np.abs(x) + np.abs(x).mean(axis=0))).any(
+        axis=1
+    )
+    if wrong.mean() > _NEAR_EDGE:
         row = np.argmax(wrong)
         raise PMCError(
             f"position(init(x)) must give x back, but for {show(x[row])} it gave "

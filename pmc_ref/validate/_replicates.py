@@ -14,7 +14,7 @@ from pmc_ref.validate._cells import cell_families
 from pmc_ref.validate._chains import assess_chains, chain_average
 from pmc_ref.validate._copies import is_varied
 from pmc_ref.validate._families import FEW
-from pmc_ref.validate._improbable import IMPROBABLE_SHARE, why_improbable
+from pmc_ref.validate._improbable import IMPROBABLE_SHARE, MOST_DRAWS, why_improbable
 from pmc_ref.validate._report import Judge, Report
 from pmc_ref.validate._spectrum import flat_spectrum
 from pmc_ref.validate._statistics import Statistics
@@ -81,7 +81,7 @@ class Replicates:
             return judge.report("inconclusive", finding, self.count, remedies=[remedy])
         states, points = np.hstack(self.kept), self.truth.points
         x = states[: points.layout.dim].T
-        if problem := why_improbable(points, x, alpha, share=0.5):
+        if problem := why_improbable(points, x, alpha, share=MOST_DRAWS):
             raise Impossible(problem)
 
         means, sds = np.transpose(self.moments, (1, 2, 0))

@@ -30,6 +30,8 @@ _CAUSES = (
     "wrong or missing weights, a kernel that is not invariant, warm-up that was kept, a region "
     "that no run finds, or runs so short that they are biased"
 )
+#: An early look after more than this share of the runs would save too little for its alpha.
+_LATEST_LOOK = 0.75
 
 
 def check_runs(
@@ -105,7 +107,7 @@ def check_runs(
     else:
         finished = _finished(run)[: None if runs is None else planned]
         planned, outputs = len(finished), (_read(x, k) for k, x in enumerate(finished))
-    looks = [k for k in _FIRST_LOOK * 2 ** np.arange(30) if k < 0.75 * planned]
+    looks = [k for k in _FIRST_LOOK * 2 ** np.arange(30) if k < _LATEST_LOOK * planned]
 
     with closing(outputs), progress_bar("runs", planned, show=progress) as show_progress:
         first = next(outputs)

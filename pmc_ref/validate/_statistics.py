@@ -17,6 +17,9 @@ from pmc_ref.validate._subject import Layout
 
 #: The pilot measures an allowance to within about 1%. This keeps it from coming out too small.
 _ALLOWANCE_MARGIN = 1.05
+#: A location or scale with a smaller standard deviation is all but constant, as for a rare event.
+#: No sample could resolve it in those units, so it does not count for the resolution.
+_LEAST_CORE_SD = 0.05
 
 
 class Statistics:
@@ -55,7 +58,7 @@ class Statistics:
         self.magnifies = np.repeat([family.magnifies for family in self.families], sizes)
         self.is_share = np.repeat([family.is_share for family in self.families], sizes)
         core = np.repeat([family.core for family in self.families], sizes)
-        self.core = core & (self.quantities < layout.core) & (self.sd > 0.05)
+        self.core = core & (self.quantities < layout.core) & (self.sd > _LEAST_CORE_SD)
         #: How far each statistic's mean may lie from the target's.
         self.allowances = np.zeros(len(self.names))
         if allowed:

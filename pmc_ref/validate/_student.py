@@ -22,6 +22,11 @@ from pmc_ref.validate._spectrum import Spectrum
 from pmc_ref.validate._statistics import Statistics
 from pmc_ref.validate._subject import PILOT, Exact, affordable
 
+#: Statistics are of order one, in single precision. A smaller variance than this is rounding.
+LEAST_SPREAD = 1e-10
+#: A statistic with under this share of its right variance has hardly visited its region.
+_HARDLY_VISITED = 0.25
+
 
 class Average(NamedTuple):
     """Each statistic's mean over a sample, and how well that is known."""
@@ -48,7 +53,7 @@ def average(
 
     `least_share` bounds each statistic's share from below, for one that never varied.
     """
-    varies = spread > 1e-10
+    varies = spread > LEAST_SPREAD
     share = spectrum.variance / np.where(varies, spread, np.inf)
     share = np.maximum(share, least_share)
     # A slow component that shows in a coordinate's location may be all but constant in its scale,
@@ -61,7 +66,7 @@ def average(
     # as slowly as the slowest statistic of its quantity.
     slowest = np.zeros(len(statistics.layout.names))
     np.maximum.at(slowest, statistics.quantities, share)
-    is_typical = statistics.core & (spread > statistics.sd**2 / 4)
+    is_typical = statistics.core & (spread > _HARDLY_VISITED * statistics.sd**2)
     share = np.where(is_typical, share, slowest[statistics.quantities])
     return Average(mean, spread, share, spectrum)
 
