@@ -31,9 +31,6 @@ QUADRATIC_SHARE = 0.64
 #: A local fit keeps a share in proportion to its width, and all of it at this many standard
 #: deviations of the product.
 GLOBAL_WIDTH = 12.0
-#: Those are the ones that Gaussian factors would give, but at most this many times the fit's own.
-#: Many edges make a product far narrower.
-NARROWER_PRODUCT = 2.0
 #: A response takes the biases of the axes that explain it, and this share more from all alike.
 UNEXPLAINED = 0.02
 #: A quantile's bias grows by this share for each standard deviation that it lies from the median.

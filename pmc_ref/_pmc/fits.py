@@ -66,6 +66,8 @@ class Fitter:
                     range(len(factors)),
                     remedies=OVERLAP_REMEDIES,
                 )
+        #: The width of the product's narrowest feature along each axis, for local fits to resolve.
+        self.scales = np.array([min(a.line.scale, a.spike / calibration.DETAIL) for a in self.axes])
         vouched = bool(objection and extrapolate)
         self.departure = departure(factors, self.axes, turn, extrapolate=vouched)
 
@@ -89,7 +91,7 @@ class Fitter:
             points = np.concatenate([consensus(tuples) for tuples in self._batches(pairings)])
             sides = self.to_axes[:, self.grid.free] @ np.linalg.inv(self.grid.unit)
             widths = (self.grid.width or 0) * np.linalg.norm(sides, axis=1)
-            design = Design(CELLS if self.grid.free else TIES, widths / self._scales(points))
+            design = Design(CELLS if self.grid.free else TIES, widths / self.scales)
             fits.append(TupleFit(design, self._sample(points, pairings)))
         if not fits:
             raise OverlapError("too few tuples agree", remedies=[Remedy("use more draws")])
@@ -136,8 +138,7 @@ class Fitter:
                 order = rng.permutation(size) if j else slice(None)
                 rows[j], u[j] = windows.rows(places)[:, order], axis.line.consensus(places)[order]
             points = factors.geometry.centre + u.T @ np.linalg.inv(self.to_axes).T
-            design = Design(WINDOWS, widths / self._scales(points))
-            yield TupleFit(design, self._sample(points, [rows]))
+            yield TupleFit(Design(WINDOWS, widths / self.scales), self._sample(points, [rows]))
 
     def _batches(self, pairings: Iterable[Rows]) -> Iterator[Array]:
         """Yield the pairings' tuples, a few thousand at a time, which keeps memory small."""
@@ -150,10 +151,3 @@ class Fitter:
         for j, lattice in self.factors.lattices.items():  # an average leaves a lattice
             points[:, j] = lattice.values[lattice.nearest(points[:, j])]
         return TupleSample(points, self.factors.blocks.membership(pairings))
-
-    def _scales(self, points: Array) -> Array:
-        """Return the width of the product's narrowest feature along each axis, which a local fit
-        with these `points` must resolve."""
-        own = (points[:: 1 + len(points) // 4000] @ self.to_axes.T).std(axis=0) + 1e-300
-        expected = [min(axis.line.scale, axis.spike / calibration.DETAIL) for axis in self.axes]
-        return np.asarray(np.minimum(expected, calibration.NARROWER_PRODUCT * own))

@@ -21,8 +21,6 @@ MILD_DIVERGENCE = 0.05
 #: Splines along two directions can mimic a curved ridge up to the third moments, but not at its
 #: tip. The divergence that their fourth moments show is taken to be this share of what is missed.
 CROSS_KURTOSIS_SHARE = 0.1
-#: A χ² test of a fit shows a misfit where it exceeds chance by this many standard errors.
-CLEAR_MISFIT = 4.0
 #: This share of what a polynomial is expected to miss counts against its log likelihood.
 REMAINDER_PRICE = 0.25
 #: The cubic terms of different factors are pooled if they agree by this many standard errors.

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
-from scipy.cluster.vq import vq
 
 from pmc_ref._core.checks import Array
 from pmc_ref._core.linalg import inverse
@@ -23,7 +22,6 @@ from pmc_ref.fusion._candidates import (
     has_heavy_tails,
 )
 from pmc_ref.fusion._constants import (
-    CLEAR_MISFIT,
     CROSS_KURTOSIS_SHARE,
     EVIDENCE,
     MILD_DIVERGENCE,
@@ -36,8 +34,6 @@ from pmc_ref.fusion._warp import Warp
 
 #: Searches for directions and for mixtures use at most about this many numbers.
 SEARCH_SIZE = 100_000
-#: A model is normalised, and held against the draws, by this many points of its own.
-MODEL_DRAWS = 4000
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +137,7 @@ def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
     # 3. Use a mixture if it predicts the draws better. Past two columns it follows smooth shapes
     # worse than its likelihood suggests, so it must win clearly, and against a poor polynomial.
     if p <= 2:
-        worth_trying = bool(fit.warp.splines) if p == 1 else fit.model.is_dependent
+        worth_trying = len(fit.warp.splines) == p or fit.model.is_dependent
         margin = (p - 1) * EVIDENCE / searched
     else:
         worth_trying = fit.remainder > MILD_DIVERGENCE / 10
@@ -169,11 +165,10 @@ def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generat
     warped = replace(blocks, z=warp(blocks.z)[0])
     base, remainder, log_total = gaussian(warped.z), 0.0, 0.0
     model, richer = fit_tilt(base, warped, radial=bool(warp.student))
-    sample = base.sample(MODEL_DRAWS, rng=rng)
-    tilts = model.tilt(sample)
     if model.tilted:
         # Normalise the tilt by importance sampling from the Gaussian. The tilt's mean there is its
         # constant term, which corrects most of the sampling error.
+        tilts = model.tilt(base.sample(4000, rng=rng))
         log_total = special.logsumexp(tilts.clip(max=model.cap), b=1 / len(tilts))
         log_total += model.coefficients[0] - tilts.mean()
         gain = model.tilt(warped.z).mean() - log_total
@@ -185,10 +180,6 @@ def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generat
         unnoticed = EVIDENCE / blocks.effective
         if remainder > unnoticed and not warp.active and is_quartic(base, warped):
             remainder = unnoticed
-    if len(warp.directions) > 1:
-        z, sample = (base.standardized(points)[0].T for points in (warped.z, sample))
-        weights = special.softmax(tilts.clip(max=model.cap))
-        remainder = max(remainder, _lack_of_fit(z, sample, weights, blocks.effective))
     if len(warp.splines) > 1:
         shown = _cross_kurtosis(warped.z[:, list(warp.splines)], blocks.effective)
         remainder = max(remainder, shown / CROSS_KURTOSIS_SHARE)
@@ -215,24 +206,6 @@ def _missed_peak(fit: Fit, log_total: float, blocks: Blocks) -> tuple[Array | No
     if not (peak := find_peak(z, log_density, len(z) / blocks.effective)):
         return None, 0.0
     return peak.shares(z, log_density), peak.divergence(z, log_density)
-
-
-def _lack_of_fit(z: Array, sample: Array, weights: Array, effective: float) -> float:
-    """Return the divergence that a χ² test clearly shows between draws and a model's `sample`.
-
-    Both are standardised. Each cell holds the points nearest to one of the draws, so the test
-    assumes nothing about the shape that was missed.
-    """
-    z = z[:: 1 + len(z) // 10_000]
-    effective = min(effective, len(z))
-    centres = z[:: -(-len(z) // int(np.sqrt(2 * effective)))]
-    own, others = (vq(points, centres, check_finite=False)[0] for points in (z, sample))
-    observed = np.bincount(own, minlength=len(centres)) / len(z)
-    expected, noise = (np.bincount(others, w, len(centres)) for w in (weights, weights**2))
-    both = (observed + expected) / 2 + 1e-12
-    noise = 1 / effective + noise / (expected + 1e-12)  # the mean of each term, by chance alone
-    excess = ((observed - expected) ** 2 / both - noise).sum()
-    return float(excess / 2 * (excess > CLEAR_MISFIT * np.sqrt(2 * noise @ noise)))
 
 
 def _cross_kurtosis(z: Array, effective: float) -> float:

@@ -119,7 +119,7 @@ def summarize(
 
     1. Find the least Gaussian directions. Along each, take normal scores under a Beta or Gamma
        law, or under a spline of the log density.
-    2. Use a multivariate Student t instead, if it fits better.
+    2. Use a spline of the distance from the centre instead, if it fits better.
     3. Tilt a Gaussian by score matching, keeping the levels of :math:`T` that the draws call for.
     4. Use a mixture instead, if it predicts the draws better by Akaike's criterion.
 
