@@ -23,8 +23,9 @@ HOLE, CLEAR_HOLE = 0.3, 3.0
 PEAK = 0.8
 #: Correlation between the axes. It biases only the fits that take them for independent.
 CORRELATION = 2.0
-#: Error in the axes themselves, which biases the same fits.
-MISALIGNMENT = 0.7
+#: Error in the axes themselves, which biases the same fits. The random products as a whole would
+#: take half as much, but Gaussian factors in many columns need all of it.
+MISALIGNMENT = 1.3
 
 #: The share of the linear fit's bias that the quadratic fit keeps.
 QUADRATIC_SHARE = 0.64

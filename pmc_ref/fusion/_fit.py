@@ -79,7 +79,7 @@ class Fit:
         if self.model.is_mixture:
             total += share * (self.richer.log_density(z) + log_jacobian - total)
         u = self.warp.spline_axes(x)
-        for detail in self.details:
+        for detail in self.details:  # past the knots there are no draws to be flexible about
             total += share * np.interp(u[detail.axis], detail.knots, detail.change, 0, 0)
         return np.asarray(total)
 
@@ -185,9 +185,7 @@ def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generat
         remainder = max(remainder, shown / CROSS_KURTOSIS_SHARE)
     score -= REMAINDER_PRICE * remainder
     details = tuple(
-        spline.detail(
-            j, partial(warp.beta, j) if spline.dim == 1 and j not in warp.splines else None
-        )
+        spline.detail(j, partial(warp.beta, j) if warp.shapes[j : j + 1].any() else None)
         for j, spline in splines.items()
     )
     few = blocks.z[:: 1 + len(blocks.z) // 20_000]

@@ -122,7 +122,8 @@ class SplineFit:
         self.blocks, effective, self.dim = blocks, blocks.effective, dim
         self.knots = _knots(distinct, counts.astype(float), int(10 * effective**0.2), low, high)
         if dim > 1:  # few draws are near the centre, but the product of many factors is
-            self.knots = np.linspace(0, min(self.knots[-1], np.sqrt(dim) + 6), len(self.knots))
+            end = min(self.knots[-1], np.sqrt(dim) + 6)  # one wild draw must not thin the knots
+            self.knots = np.linspace(0, end, len(self.knots))
         design, m = hats(self.knots, u), len(self.knots)
         cells = design.indices + m * blocks.labels.repeat(2)
         # Short of a bound, the last draw sets the end, and only the others show the shape inside.
@@ -147,7 +148,7 @@ class SplineFit:
         total = self.lengths @ np.exp(self.values @ self.design) / (1 - 2 * tail)
         values = self.values - np.log(total)
         at_draws = values @ design
-        tail /= max(sphere_area(self.knots[-1:], dim)[0], 1)
+        tail /= max(sphere_area(self.knots[-1:], dim)[0], 1)  # it is spread over a sphere
         self.spline = Spline(self.knots, values, tail, float(at_draws.min()))
         gaussian = -dim * np.log(2 * np.pi * np.e * variance) / 2
         self.gain = float(at_draws.mean() - gaussian - (self.free - 3) / effective)

@@ -98,9 +98,8 @@ def variance_of(shifts: Shifts, share: float) -> Array:
     """Weigh up the `shifts` of a product that went this `share` of the way to the flexible fits."""
     # 1. The sampling error of the fits, as they were used.
     sampling = ((shifts.noise + share * shifts.flexible[1:]) ** 2).sum(axis=0)
-    sampling += (
-        constants.DIRECTION_VARIANCE * shifts.directions + constants.END_ERROR**2 * shifts.ends
-    )
+    sampling += constants.DIRECTION_VARIANCE * shifts.directions
+    sampling += constants.END_ERROR**2 * shifts.ends
     # 2. The part of the way to the flexible fits that was not taken, and their own bias.
     bias = ((1 - share) ** 2 + constants.FLEXIBLE_BIAS) * _signal(shifts.flexible)
     # 3. The terms that were left out: what they show, and what their noise could hide.
@@ -157,9 +156,8 @@ def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
     if fit.remainder:
         # The terms past the richest reach a narrow product as errors in the linear and quadratic
         # ones. Like factors also get the curvature wrong alike, which scales the whole product.
-        remainder = (
-            fit.remainder / z.shape[1] * (own[1 : model.basis.levels[0][0]] ** 2).sum(axis=0)
-        )
+        low_terms = own[1 : model.basis.levels[0][0]]
+        remainder = fit.remainder / z.shape[1] * (low_terms**2).sum(axis=0)
         squares = ((standard.T - standard @ points.weights) ** 2).sum(axis=1)
         curvature = np.sqrt(fit.remainder) * squares @ weighted / 2
     return Shifts(noise, flexible, richer, curvature, ends, directions, remainder, mixture)

@@ -134,9 +134,8 @@ class Warp:
         p, radii = len(self.shapes), np.linspace(0, self.profile.knots[-1], 1000)
         middles = (radii[1:] + radii[:-1]) / 2
         masses = sphere_area(middles, p) * np.exp(self.profile(middles)[1]) * radii[1]
-        below = np.append(0, masses.cumsum()) / (
-            masses.sum() + self.profile.tail * sphere_area(radii[-1:], p)
-        )
+        total = masses.sum() + self.profile.tail * sphere_area(radii[-1:], p)
+        below = np.append(0, masses.cumsum()) / total
         warped = np.sqrt(2 * special.gammaincinv(p / 2, below.clip(max=1 - 1e-9)))
         return np.append(radii, radii[-1] + 100), np.append(warped, warped[-1] + 100)
 

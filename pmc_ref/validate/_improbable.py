@@ -32,9 +32,8 @@ def why_improbable(points: Points, x: Array, alpha: float, *, share: float = 0) 
         """Return log g - log π, where g is a Cauchy density in each coordinate."""
         log_g = -np.sum(2 * np.log(np.hypot(1, (y - centre) / scale)) + np.log(np.pi * scale), 1)
         density = points.density(y)
-        return np.asarray(
-            np.where(np.isneginf(density), -np.inf, log_g - density)
-        )  # rounded onto an edge
+        is_on_edge = np.isneginf(density)  # by rounding
+        return np.asarray(np.where(is_on_edge, -np.inf, log_g - density))
 
     # The average ratio is at least the k-th largest, times k / n.
     ratios, k = log_ratio(x), int(share * len(x)) + 1

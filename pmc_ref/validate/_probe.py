@@ -97,9 +97,8 @@ def probe(kernel: Kernel, starts: Starts, budget: Budget, rng: np.random.Generat
 
 def _require_same_point(x: Array, found: Array) -> None:
     """Refuse an `init` that loses its start."""
-    wrong = (np.abs(found - x) > _ROUND_TRIP_ERROR * (np.abs(x) + np.abs(x).mean(axis=0))).any(
-        axis=1
-    )
+    sizes = np.abs(x) + np.abs(x).mean(axis=0)
+    wrong = (np.abs(found - x) > _ROUND_TRIP_ERROR * sizes).any(axis=1)
     if wrong.mean() > _NEAR_EDGE:
         row = np.argmax(wrong)
         raise PMCError(
