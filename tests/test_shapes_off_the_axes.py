@@ -130,3 +130,20 @@ def test_a_known_factor_does_not_press_the_product_against_a_guessed_bound(rng):
     with pytest.raises(OverlapError, match="past all the draws"):
         fusion.combine([summary, stats.norm(-0.5, 0.5)], rng=rng)
     assert covers(fusion.combine([summary, stats.norm(2, 0.5)], rng=rng).estimate(), 2.3)
+
+
+def test_a_light_far_mode_may_be_many_times_heavier_than_it_looks(rng):
+    """Twenty factors have 42% of their mass at 30, so their product has 0.16% there."""
+    samples = [rng.permutation(rng.normal(30.0 * (np.arange(150) < 63))) for _ in range(20)]
+    mass, log_error = special.expit(20 * special.logit(0.42)), np.sqrt(20 / (150 * 0.42 * 0.58))
+    result = fusion.estimate(samples, lambda x: x[:, 0] > 15, rng=rng)
+    assert covers(result, mass)
+    assert not covers(result, 100 * mass)
+    # The error is known in the logarithm, so it is more than its first-order term.
+    assert result.stderr > 1.2 * log_error * result.value
+
+
+def test_cells_do_not_hide_a_shared_ridge(rng):
+    samples = [with_peak(4000, 2, 1, 0.03, rng) @ [[0.8, 0.6], [-0.6, 0.8]] for _ in range(8)]
+    with pytest.raises(OverlapError):
+        product.estimate(samples, rng=rng)

@@ -35,8 +35,8 @@ def expected_bias(design: Design, departure: Departure) -> Array:
         + calibration.KURTOSIS**2 * departure.kurtosis
         + calibration.HIDDEN_SHAPE**2 * departure.hidden_shape
         + calibration.HOLE**2 * departure.hole
-        + calibration.PEAK**2 * departure.peak
     )
+    peak = calibration.PEAK**2 * departure.peak
     # A local fit keeps a share of them in proportion to its width.
     share = np.minimum(design.widths / calibration.GLOBAL_WIDTH, 1)
     if design.kind == QUADRATIC:
@@ -44,8 +44,10 @@ def expected_bias(design: Design, departure: Departure) -> Array:
     if design.kind == WINDOWS:  # it takes the axes for independent, however narrow its windows
         dependence += calibration.CORRELATION**2 * departure.correlation
         dependence += calibration.MISALIGNMENT**2 * departure.misalignment
-        return np.asarray(np.sqrt([share**2 * shape, dependence]))
-    return np.asarray(share * np.sqrt([shape, dependence]))
+        return np.asarray(np.sqrt([share**2 * shape, dependence + peak]))
+    # A cell of side w blurs by a variance of w² / 12, which hides any peak narrower than that.
+    hidden = 1 - departure.peak_width**2 / (departure.peak_width**2 + design.widths**2 / 12)
+    return np.asarray(np.sqrt([share**2 * shape, share**2 * dependence + hidden**2 * peak]))
 
 
 def bias_covariance(

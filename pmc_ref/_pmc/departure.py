@@ -11,7 +11,7 @@ from pmc_ref._core.checks import Array
 from pmc_ref._pmc import calibration
 from pmc_ref._pmc.axes import MOST_COLUMNS, ExaminedAxis
 from pmc_ref._pmc.factors import Factors
-from pmc_ref._pmc.lumps import hole_depth, peak_divergence
+from pmc_ref._pmc.lumps import hole_depth, shared_peak
 from pmc_ref._pmc.windows import Line
 
 #: The search for a peak pools about this many numbers.
@@ -32,7 +32,8 @@ class Departure:
     kurtosis: Array
     hidden_shape: Array  # some factor is not Gaussian in a direction of its own
     hole: float  # some factors have too few draws where the product should be
-    peak: float  # they crowd in some spot
+    peak: float  # they crowd in some spot ...
+    peak_width: float  # ... which is this wide
     # These matter only to a fit that takes the axes for independent:
     correlation: Array
     misalignment: Array
@@ -71,7 +72,7 @@ def departure(
     has_spike = np.array([axis.spike < np.inf for axis in axes])
     if p == 1:
         none = np.zeros(1)
-        return Departure(shape, unseen, has_spike, none, none, none, 0.0, 0.0, none, none)
+        return Departure(shape, unseen, has_spike, none, none, none, 0.0, 0.0, 1.0, none, none)
 
     threshold = calibration.CLEAR * multiplicity
 
@@ -90,6 +91,7 @@ def departure(
         size = int(min(effective, POOLED_NUMBERS / (p * len(factors)) + 2))
         few.append(whitened[:, np.linspace(0, scores.shape[1] - 1, size).astype(int)])
     pairs, skew, kurtosis, radial = np.stack(cumulants, axis=1)
+    peak, peak_width = shared_peak(few)
     noise = (p - 1) * chance
     # Skews of one sign add up over the factors. Others count only where the product is off centre.
     shared = (np.sqrt(weights) * skew).sum(axis=0) ** 2 - threshold**2 * average(2 * noise)
@@ -107,7 +109,8 @@ def departure(
         kurtosis=tails / (1 + tails),
         hidden_shape=(reach**2 * hidden).mean(axis=0),
         hole=0.0 if extrapolate else hole,
-        peak=peak_divergence(few),
+        peak=peak,
+        peak_width=peak_width,
         correlation=average(reach * (pairs - noise)),
         misalignment=turn**2 * (2 + (p - 1) * leaks),
     )

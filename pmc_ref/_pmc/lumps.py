@@ -36,12 +36,17 @@ def hole_depth(scores: Array, centre: Array, effective: float, count: int) -> fl
     return float(max(shortfall**2 - calibration.CLEAR_HOLE**2 * noise[i], 0))
 
 
-def peak_divergence(whitened: Sequence[Array]) -> float:
-    """Return the χ² divergence of any peak in the factors' `whitened` scores, each ``(p, n)``.
+def shared_peak(whitened: Sequence[Array]) -> tuple[float, float]:
+    """Return the χ² divergence of any peak, and its width in the product's standard deviations.
 
-    They are independent draws. They are pooled, as a peak that they share matters most.
+    `whitened` holds each factor's uncorrelated scores ``(p, n)``.
+    They are independent draws, and are pooled, as a peak that they share matters most.
     """
     z = np.hstack(whitened).T
     log_density = log_gaussian(z)
-    peak = find_peak(z, log_density, 1)
-    return min(len(whitened) * peak.divergence(z, log_density), 1) if peak else 0.0
+    if not (peak := find_peak(z, log_density, 1)):
+        return 0.0, 1.0
+    # A peak within the product is raised to the power K in full. A wider one only tilts it.
+    count, width = len(whitened), peak.sd * np.sqrt(len(whitened))
+    power = count**2 / (1 + (count - 1) * min(width, 1) ** 2)
+    return min(power * peak.divergence(z, log_density), 1), width

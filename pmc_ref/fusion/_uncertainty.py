@@ -68,6 +68,7 @@ class FitUncertainty:
         centred /= points.mean(np.abs(centred))
         deviations = np.hstack([centred, np.abs(centred) - 1])
         variance = self._from_fits(deviations) + points.variance(deviations)
+        variance += (self._far_excess @ deviations) ** 2
         return effective_draws(points.weights @ deviations**2, np.sqrt(variance)) or 0.0
 
     def variance(self, deviations: Array) -> tuple[Array, bool]:
@@ -79,7 +80,23 @@ class FitUncertainty:
         gathered = np.abs((weights * self.unseen.any(axis=0)) @ deviations) / half
         excess = np.maximum(gathered - constants.UNSEEN_SHARE, 0) / (1 - constants.UNSEEN_SHARE)
         unseen = excess * (half + np.abs(deviations).max(axis=0) * UNSEEN_EVENTS / self.worth)
-        return self._from_fits(deviations) + unseen**2, bool(excess.any())
+        far = self._far_excess @ deviations
+        return self._from_fits(deviations) + unseen**2 + far**2, bool(excess.any())
+
+    @cached_property
+    def _far_excess(self) -> Array:
+        """Return the further error in each point's weight, from far mass that is barely known.
+
+        The fits' errors add up in the logarithm of that mass. So a light, far mode can be many
+        times heavier than it looks, which no error in proportion to its weight allows for.
+        """
+        weights, centred = self.points.weights, self.points.x - self.points.mean(self.points.x)
+        is_far = (centred**2 > constants.FAR**2 * (weights @ centred**2)).any(axis=1)
+        if not (mass := weights @ is_far):
+            return np.zeros(len(weights))
+        # Take the rise in its logarithm by two standard errors, but not past all the rest.
+        rise = min(2 * np.sqrt(self._from_fits(np.c_[is_far / mass - 1])[0]), -np.log(2 * mass))
+        return np.asarray(weights * is_far * (np.expm1(rise) - rise) / 2)
 
     def _from_fits(self, deviations: Array) -> Array:
         weighted = self.points.weights[:, None] * deviations
