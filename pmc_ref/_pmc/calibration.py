@@ -12,7 +12,7 @@ SHAPE = 2.3
 UNSEEN_SHAPE = 0.32
 #: Skewness and kurtosis of the normal scores, which show dependence between the axes. They count
 #: where they exceed chance by `CLEAR` standard errors.
-SKEWNESS, KURTOSIS, CLEAR = 0.25, 0.4, 2.0
+SKEWNESS, KURTOSIS, CLEAR = 0.25, 0.3, 2.0
 #: A factor's shape in a direction of its own, beyond this many times p / n, which a search finds
 #: by chance in n Gaussian draws.
 HIDDEN_SHAPE, SEARCH_CHANCE = 2.7, 3.0

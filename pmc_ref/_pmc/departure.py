@@ -88,8 +88,10 @@ def departure(
         correlations, whitened = _whitened(scores)
         cumulants.append(_cumulants(correlations, whitened, np.mean(scores[0] ** 4), effective))
         hole += hole_depth(scores, centre, effective, len(factors))
-        size = int(min(effective, POOLED_NUMBERS / (p * len(factors)) + 2))
-        few.append(whitened[:, np.linspace(0, scores.shape[1] - 1, size).astype(int)])
+        # Copies of a draw have nearly the same scores, and would pass for a peak.
+        distinct = np.sort(np.unique(factors.points[k].sum(axis=1), return_index=True)[1])
+        size = int(min(effective, len(distinct), POOLED_NUMBERS / (p * len(factors)) + 2))
+        few.append(whitened[:, distinct[np.linspace(0, len(distinct) - 1, size).astype(int)]])
     pairs, skew, kurtosis, radial = np.stack(cumulants, axis=1)
     peak, peak_width = shared_peak(few)
     noise = (p - 1) * chance

@@ -18,6 +18,8 @@ TRIALS, MOST_DRAWS = 150, 3000
 NEIGHBOURS, BIN_WIDTHS = (8, 32, 128), (0.48, 0.24, 0.12, 0.06)
 #: Past this many columns, no direction that was tried would come near that of a ridge.
 MOST_COLUMNS_FOR_RIDGE = 4
+#: A bump that is wider than this, in standard deviations, is a smooth shape that moments show.
+WIDEST = 0.4
 #: A peak must gain this much log likelihood, and this much more for each column. Gaussian draws
 #: then show one less than once in a hundred times.
 PRICE, PRICE_PER_COLUMN = 11.0, 1.0
@@ -71,6 +73,8 @@ def find_peak(z: Array, log_density: Array, time: float) -> Peak | None:
     few = slice(None, None, -(-len(z) // MOST_DRAWS))
     seeds = [*_spots(z[few], log_density[few]), *_ridges(z)]
     peaks = [_fitted(seed, z, log_density) for seed in seeds]
+    if not (peaks := [peak for peak in peaks if peak.sd < WIDEST]):
+        return None
     # 3. The best must pay for the search. It may still be chance, unless it pays twice over.
     best = max(peaks, key=lambda peak: peak.gain(z, log_density))
     surplus = best.gain(z, log_density) / (PRICE + PRICE_PER_COLUMN * p) - 1

@@ -62,8 +62,9 @@ CURVATURE_BIAS = 1.0
 #: A mixture follows a smooth shape in several columns only roughly. Its squared bias is this many
 #: times its variance.
 MIXTURE_BIAS = 1.8
-#: Mass this many standard deviations from the product's mean is no part of a Gaussian tail.
-FAR = 6.0
+#: Mass this many standard deviations from the product's mean is no mere tail of a smooth fit, if
+#: there is this much of it. A Gaussian has 2e-9 there for each column.
+FAR, LEAST_FAR_MASS = 6.0, 1e-5
 #: The richer fit's polynomial may rise this far above the chosen one's greatest value at a draw.
 RICHER_ROOM = 2.0
 #: The richer fits answer for up to this share of h's deviations lying where a factor has no draws.

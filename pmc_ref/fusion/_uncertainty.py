@@ -92,7 +92,7 @@ class FitUncertainty:
         """
         weights, centred = self.points.weights, self.points.x - self.points.mean(self.points.x)
         is_far = (centred**2 > constants.FAR**2 * (weights @ centred**2)).any(axis=1)
-        if not (mass := weights @ is_far):
+        if (mass := weights @ is_far) < constants.LEAST_FAR_MASS:
             return np.zeros(len(weights))
         # Take the rise in its logarithm by two standard errors, but not past all the rest.
         rise = min(2 * np.sqrt(self._from_fits(np.c_[is_far / mass - 1])[0]), -np.log(2 * mass))
