@@ -18,7 +18,7 @@ SKEWNESS, KURTOSIS, CLEAR = 0.25, 0.3, 2.0
 HIDDEN_SHAPE, SEARCH_CHANCE = 2.7, 3.0
 #: A hole where the product should be, as the log of the lack of draws there. It counts where it
 #: exceeds chance by `CLEAR_HOLE` standard errors.
-HOLE, CLEAR_HOLE = 0.3, 3.0
+HOLE, CLEAR_HOLE = 1.0, 2.5
 #: A peak off the axes, as the root of its χ² divergence over all the factors.
 PEAK = 0.8
 #: Correlation between the axes. It biases only the fits that take them for independent.
@@ -35,7 +35,7 @@ GLOBAL_WIDTH = 12.0
 #: A response takes the biases of the axes that explain it, and this share more from all alike.
 UNEXPLAINED = 0.02
 #: A quantile's bias grows by this share for each standard deviation that it lies from the median.
-TAIL_BIAS = 0.75
+TAIL_BIAS = 0.5
 
 #: Two fits' biases have a correlation of the ratio of their sizes to this power, which keeps the
 #: blend from extrapolating to a width of zero, ...

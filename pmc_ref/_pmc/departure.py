@@ -85,9 +85,12 @@ def departure(
     cumulants, hole, few = [], 0.0, []
     for k, effective in enumerate(factors.effective):
         scores, centre = _normal_scores(lines, k)
-        correlations, whitened = _whitened(scores)
+        correlations = scores @ scores.T / scores.shape[1]
+        values, vectors = np.linalg.eigh(correlations)
+        whitener = vectors / np.sqrt(values.clip(1e-12)) @ vectors.T
+        whitened = whitener @ scores
         cumulants.append(_cumulants(correlations, whitened, np.mean(scores[0] ** 4), effective))
-        hole += hole_depth(scores, centre, effective, len(factors))
+        hole += hole_depth(whitened, whitener @ centre, effective, len(factors))
         # Copies of a draw have nearly the same scores, and would pass for a peak.
         distinct = np.sort(np.unique(factors.points[k].sum(axis=1), return_index=True)[1])
         size = int(min(effective, len(distinct), POOLED_NUMBERS / (p * len(factors)) + 2))
@@ -183,13 +186,6 @@ def _normal_scores(lines: Sequence[Line], k: int) -> tuple[Array, Array]:
     for row, line in zip(scores, lines, strict=True):
         row[line.orders[k]] = by_rank
     return scores, by_rank.take([line.sorted[k].searchsorted(0) for line in lines], mode="clip")
-
-
-def _whitened(scores: Array) -> tuple[Array, Array]:
-    """Return the scores' correlations, and the scores with those taken out."""
-    correlations = scores @ scores.T / scores.shape[1]
-    values, vectors = np.linalg.eigh(correlations)
-    return correlations, vectors / np.sqrt(values.clip(1e-12)) @ vectors.T @ scores
 
 
 def _cumulants(correlations: Array, z: Array, fourth_moment: float, effective: float) -> Array:

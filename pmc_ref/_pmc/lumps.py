@@ -13,26 +13,35 @@ from pmc_ref._pmc import calibration
 from pmc_ref._stats.peaks import find_peak, log_gaussian
 
 
-def hole_depth(scores: Array, centre: Array, effective: float, count: int) -> float:
+def hole_depth(z: Array, centre: Array, effective: float, count: int) -> float:
     """Return the squared log of how far one of `count` factors clearly lacks draws at `centre`.
 
-    A ring has such a hole at its mean. The fits put the product there, and agree in doing so.
+    `z` ``(p, n)`` holds its uncorrelated scores. A ring has such a hole at its mean. The fits put
+    the product there, and agree in doing so.
     """
-    variances, vectors = np.linalg.eigh(scores @ scores.T / scores.shape[1])
-    offsets = (centre @ vectors) ** 2
+    # Other columns would dilute the hole of a ring, so the flattest plane is also tried alone.
+    flattest_first = np.linalg.eigh((z * np.einsum("pn,pn->n", z, z)) @ z.T)[1].T
+    centre = flattest_first @ centre
+    squares = (flattest_first @ z - np.c_[centre]) ** 2
+    return max(
+        _shortfall(squares[:dim].sum(axis=0), centre[:dim], effective, count) for dim in {2, len(z)}
+    )
+
+
+def _shortfall(squares: Array, centre: Array, effective: float, count: int) -> float:
+    """Do as `hole_depth`, given the draws' squared distances from `centre` in some of the axes."""
 
     def expected(precisions: Array) -> Array:
         """Return the log of each Gaussian kernel's mean, were the scores Gaussian."""
-        spreads = 1 + np.outer(precisions, variances)
-        return np.asarray(-(np.log(spreads) + np.outer(precisions, offsets) / spreads).sum(1) / 2)
+        offset = centre @ centre * precisions / (1 + precisions)
+        return np.asarray(-(len(centre) * np.log1p(precisions) + offset) / 2)
 
     # Start from the kernel that the other factors make, and widen it until it holds enough draws.
     precisions = (count - 1) * 0.7 ** np.arange(25)
     noise = np.expm1((expected(2 * precisions) - 2 * expected(precisions)).clip(max=50)) / effective
     i = np.argmax(noise < 1 / calibration.FEWEST_DRAWS)
-    gaps = scores - np.c_[centre]
-    kernel = np.exp(-precisions[i] * np.einsum("pn,pn->n", gaps, gaps) / 2)
-    shortfall = max(expected(precisions)[i] - np.log(kernel.mean() + 1e-100), 0)
+    observed = np.log(np.exp(-precisions[i] * squares / 2).mean() + 1e-100)
+    shortfall = max(expected(precisions)[i] - observed, 0)
     return float(max(shortfall**2 - calibration.CLEAR_HOLE**2 * noise[i], 0))
 
 
