@@ -10,6 +10,9 @@ from benchmarks import solids
 from pmc_ref import OverlapError, fusion, product
 from pmc_ref._stats.peaks import find_peak, log_gaussian
 from pmc_ref._stats.quantiles import quantile_errors
+from pmc_ref.fusion._blocks import Blocks
+from pmc_ref.fusion._candidates import along_radius
+from pmc_ref.fusion._warp import Warp
 from tests.tolerance import FALSE_ALARM, agrees, covers
 
 both = pytest.mark.parametrize("estimate", [product.estimate, fusion.estimate])
@@ -147,3 +150,20 @@ def test_cells_do_not_hide_a_shared_ridge(rng):
     samples = [with_peak(4000, 2, 1, 0.03, rng) @ [[0.8, 0.6], [-0.6, 0.8]] for _ in range(8)]
     with pytest.raises(OverlapError):
         product.estimate(samples, rng=rng)
+
+
+def test_a_ring_among_other_columns_is_seen_in_its_own_plane(rng):
+    ring = spherical(stats.lognorm(0.2, scale=1.4).rvs(1000, rng), 2, rng)
+    samples = [np.hstack([ring, rng.normal(size=(1000, 3))]), *rng.normal(size=(9, 1000, 5))]
+    with pytest.raises(OverlapError, match="too few draws lie where"):
+        product.estimate(samples, rng=rng)
+    assert covers(product.estimate(samples[1:], rng=rng), 0)
+
+
+def test_a_gaussian_in_many_columns_gets_no_spline_of_the_radius(rng):
+    def candidate(x):
+        return along_radius(Warp.identity(100), x, Blocks.deal(x, len(x), 16), heavy=False)
+
+    x = rng.normal(size=(10_000, 100))
+    assert candidate(x) is None
+    assert candidate(x * rng.uniform(0.9, 1.1, (10_000, 1)))

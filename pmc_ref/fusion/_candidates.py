@@ -14,8 +14,8 @@ from pmc_ref.fusion._constants import EVIDENCE, SEARCH_PRICE
 from pmc_ref.fusion._splines import SplineFit
 from pmc_ref.fusion._warp import Warp, fit_beta, fit_student
 
-#: A Student t with this many degrees of freedom stands for a Gaussian.
-NEARLY_GAUSSIAN = 1000
+#: A Student t with this many degrees of freedom stands for a Gaussian, even in 100 columns.
+NEARLY_GAUSSIAN = 1e6
 
 
 class Candidate(NamedTuple):

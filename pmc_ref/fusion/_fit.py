@@ -109,8 +109,8 @@ def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
     """Fit a density to the draws in `blocks`, by the steps that `summarize` lists."""
     edges, x = fit_edges(blocks.z, bounds, blocks.effective)
     blocks, (n, p) = replace(blocks, z=x), x.shape
-    rows = slice(None, None, -(-n // max(SEARCH_SIZE // p, 10_000)))
-    few, searched = x[rows], min(blocks.effective, len(x[rows]))
+    few = x[:: -(-n // max(SEARCH_SIZE // p, 10_000))]
+    searched = min(blocks.effective, len(few))
     heavy = p > 1 and has_heavy_tails(edges(few)[0], searched)
 
     # 1. Give the columns, the least Gaussian directions or the radius densities of their own.
@@ -143,10 +143,10 @@ def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
         worth_trying = fit.remainder > MILD_DIVERGENCE / 10
         margin = EVIDENCE / searched + MILD_DIVERGENCE
     # Only a mixture can follow a peak. If it loses all the same, the error bar must allow for that.
-    peak, divergence = _missed_peak(fit, log_total, blocks)
+    peak, divergence = _missed_peak(fit, log_total, few, searched)
     if peak is not None:
         fit = replace(fit, remainder=max(fit.remainder, divergence))
-        peak, worth_trying, margin = peak[rows], True, 0.0
+        worth_trying, margin = True, 0.0
     if worth_trying:
         z, log_jacobian = edges(few)
         needed = score + margin - log_jacobian.mean()
@@ -194,14 +194,19 @@ def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generat
     return _Scored(fit, score, log_total)
 
 
-def _missed_peak(fit: Fit, log_total: float, blocks: Blocks) -> tuple[Array | None, float]:
-    """Return each draw's share in a peak that the fit misses, and the divergence that it adds."""
-    x, frame = blocks.z, gaussian(blocks.z)
+def _missed_peak(
+    fit: Fit, log_total: float, x: Array, effective: float
+) -> tuple[Array | None, float]:
+    """Return each draw's share in a peak that the fit misses, and the divergence that it adds.
+
+    The draws `x` are worth `effective` independent ones.
+    """
     if x.shape[1] == 1:  # on a line, the spline has followed any peak
         return None, 0.0
+    frame = gaussian(x)
     z = frame.standardized(x)[0].T
     log_density = fit.log_density(x, 0.0) - log_total + np.log(np.diag(frame.roots[0])).sum()
-    if not (peak := find_peak(z, log_density, len(z) / blocks.effective)):
+    if not (peak := find_peak(z, log_density, len(z) / effective)):
         return None, 0.0
     return peak.shares(z, log_density), peak.divergence(z, log_density)
 

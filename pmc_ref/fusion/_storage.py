@@ -213,7 +213,9 @@ class _Reader:
         usable = (shapes[:, 1:4] > 0).all(axis=1) | ~shapes.any(axis=1)
         self.require(usable.all(), "warp.shapes", "have rows of zeros, or positive scale, a and b")
         ellipse, df = self.mixture("warp.ellipse", p, 1), self.number("warp.df")
-        self.require(df == 0 or 0.1 < df < 1e4, "warp.df", "be 0, or lie between 0.1 and 10,000")
+        self.require(
+            df == 0 or 0.1 < df <= 1e6, "warp.df", "be 0, or lie between 0.1 and a million"
+        )
         warp = Warp(np.eye(p), {}, support, shapes, replace(ellipse, df=df) if df else None)
         details: tuple[Detail, ...] = ()
         remainder = 0.0
