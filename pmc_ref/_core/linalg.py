@@ -29,6 +29,12 @@ def inverse(matrix: Array) -> Array:
     return np.asarray(unit.swapaxes(-1, -2) @ unit)
 
 
+def inverse_root(correlations: Array) -> Array:
+    """Return the symmetric whitener, which keeps each coordinate as like itself as any can."""
+    values, vectors = np.linalg.eigh(correlations)
+    return np.asarray(vectors / np.sqrt(values.clip(1e-12)) @ vectors.T)
+
+
 def pseudo_inverse(gram: Array) -> Array:
     """Invert a Gram matrix, leaving out the directions that only rounding tells apart."""
     scale = np.sqrt(np.abs(np.diag(gram)))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pmc_ref._core.checks import Array
+from pmc_ref._core.linalg import inverse_root
 
 #: The search looks at no more draws than this, over all the factors.
 MOST_DRAWS = 80_000
@@ -25,8 +26,7 @@ def independent_components(points: Sequence[Array], cov: Array) -> Array:
     (Pham and Garat, 1997, IEEE Transactions on Signal Processing 45(7)).
     """
     scale = np.sqrt(np.diag(cov))
-    values, vectors = np.linalg.eigh(cov / np.outer(scale, scale))
-    axes = vectors / np.sqrt(values) @ vectors.T / scale
+    axes = inverse_root(cov / np.outer(scale, scale)) / scale
     for steps, total in (ROUGH_STEPS + 2 * len(cov), MOST_DRAWS // 10), (EXACT_STEPS, MOST_DRAWS):
         size = min(min(map(len, points)), max(total // len(points), 400))
         x = np.array([draws[np.arange(size) * len(draws) // size].T for draws in points])

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from pmc_ref._core.checks import Array
+from pmc_ref._core.linalg import inverse_root
 from pmc_ref._pmc import calibration
 from pmc_ref._pmc.axes import MOST_COLUMNS, ExaminedAxis
 from pmc_ref._pmc.factors import Factors
@@ -86,11 +87,13 @@ def departure(
     for k, effective in enumerate(factors.effective):
         scores, centre = _normal_scores(lines, k)
         correlations = scores @ scores.T / scores.shape[1]
-        values, vectors = np.linalg.eigh(correlations)
-        whitener = vectors / np.sqrt(values.clip(1e-12)) @ vectors.T
+        whitener = inverse_root(correlations)
         whitened = whitener @ scores
-        cumulants.append(_cumulants(correlations, whitened, np.mean(scores[0] ** 4), effective))
-        hole += hole_depth(whitened, whitener @ centre, effective, len(factors))
+        third, fourth = _radial_moments(whitened)
+        cumulants.append(
+            _cumulants(correlations, third, fourth, np.mean(scores[0] ** 4), effective)
+        )
+        hole += hole_depth(whitened, fourth, whitener @ centre, effective, len(factors))
         # Copies of a draw have nearly the same scores, and would pass for a peak.
         distinct = np.sort(np.unique(factors.points[k].sum(axis=1), return_index=True)[1])
         size = int(min(effective, len(distinct), POOLED_NUMBERS / (p * len(factors)) + 2))
@@ -188,16 +191,23 @@ def _normal_scores(lines: Sequence[Line], k: int) -> tuple[Array, Array]:
     return scores, by_rank.take([line.sorted[k].searchsorted(0) for line in lines], mode="clip")
 
 
-def _cumulants(correlations: Array, z: Array, fourth_moment: float, effective: float) -> Array:
+def _radial_moments(z: Array) -> tuple[Array, Array]:
+    """Return E[z |z|²] and E[z z' |z|²] of whitened scores ``(p, n)``."""
+    squares, n = np.einsum("pn,pn->n", z, z), z.shape[1]
+    return z @ squares / n, (z * squares) @ z.T / n
+
+
+def _cumulants(
+    correlations: Array, third: Array, fourth: Array, own_fourth: float, effective: float
+) -> Array:
     """Return each axis's squared correlations, skewness and squared kurtosis, and mean kurtosis.
 
-    Of the whitened scores `z`, the skewness is E[z |z|²], and the kurtosis is the excess in
-    E[z z' |z|²], as in Móri, Rohatgi and Székely (1994), Theory of Probability and its Applications
-    38(3).
+    The skewness is the `third` of the `_radial_moments`, and the kurtosis is the excess in the
+    `fourth`, as in Móri, Rohatgi and Székely (1994), Theory of Probability and its Applications
+    38(3). `own_fourth` is the fourth moment of one axis's scores.
     """
-    p, n = z.shape
-    squares = np.einsum("pn,pn->n", z, z)
-    independent = p - 1 + fourth_moment - 2 * (p + 2) / effective
-    excess = (z * squares) @ z.T / n - independent * np.eye(p)
+    p = len(third)
+    independent = p - 1 + own_fourth - 2 * (p + 2) / effective
+    excess = fourth - independent * np.eye(p)
     pairs, radial = (correlations**2).sum(axis=1) - 1, np.full(p, np.trace(excess) / p)
-    return np.array([pairs, z @ squares / n, (excess**2).sum(axis=1), radial])
+    return np.array([pairs, third, (excess**2).sum(axis=1), radial])

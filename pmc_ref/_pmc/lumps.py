@@ -13,14 +13,14 @@ from pmc_ref._pmc import calibration
 from pmc_ref._stats.peaks import find_peak, log_gaussian
 
 
-def hole_depth(z: Array, centre: Array, effective: float, count: int) -> float:
+def hole_depth(z: Array, fourth: Array, centre: Array, effective: float, count: int) -> float:
     """Return the squared log of how far one of `count` factors clearly lacks draws at `centre`.
 
-    `z` ``(p, n)`` holds its uncorrelated scores. A ring has such a hole at its mean. The fits put
-    the product there, and agree in doing so.
+    `z` ``(p, n)`` holds its uncorrelated scores, and `fourth` is E[z z' |z|²]. A ring has such a
+    hole at its mean. The fits put the product there, and agree in doing so.
     """
     # Other columns would dilute the hole of a ring, so the flattest plane is also tried alone.
-    flattest_first = np.linalg.eigh((z * np.einsum("pn,pn->n", z, z)) @ z.T)[1].T
+    flattest_first = np.linalg.eigh(fourth)[1].T
     centre = flattest_first @ centre
     squares = (flattest_first @ z - np.c_[centre]) ** 2
     return max(

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from pmc_ref._core.checks import Array
+from pmc_ref._core.linalg import inverse_root
 
 
 def find_directions(x: Array) -> Array:
@@ -24,8 +25,7 @@ def _fast_ica(u: Array, steps: int = 25) -> Array:
     peaks and humps (Hyvärinen, 1998).
     """
     n = u.shape[1]
-    variances, axes = np.linalg.eigh(u @ u.T / n)
-    whitener = axes / np.sqrt(variances) @ axes.T
+    whitener = inverse_root(u @ u.T / n)
     white, previous = (whitener @ u).astype(np.float32), 0.0
     # Start from the axes of the fourth moments (Cardoso, 1989). From the columns, a weak direction
     # among many is often missed.
