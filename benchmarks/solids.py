@@ -202,7 +202,7 @@ TUNING = {
     "spike": spike,
     "cut": Cut,
 }
-#: No constant of an estimator may be set on these.
+#: `fit_constants` never sees these. Product's constants for a hole were set on rings like `Column`.
 HELD_OUT = {
     "plateau": plateau,
     "cross": cross,
