@@ -11,7 +11,7 @@ from pmc_ref._pmc.components import MOST_DRAWS, independent_components
 from pmc_ref._pmc.factors import Factors
 from pmc_ref._pmc.windows import Line
 from pmc_ref._stats.mixtures import gaussian
-from pmc_ref._stats.peaks import ridge_directions
+from pmc_ref._stats.peaks import ridge_direction
 
 #: With more columns than this, a search for axes would find mostly noise.
 MOST_COLUMNS = 30
@@ -44,7 +44,7 @@ def find_axes(factors: Factors, *, with_windows: bool) -> tuple[list[ExaminedAxi
     # Windows narrower than this share of a factor's spread would see only the axes' own error.
     limit = calibration.RESOLUTION * turn * np.sqrt(p - 1)
     # The search can miss a spike below that limit, so each column and likely ridge is tried first.
-    suspects = np.vstack([columns, *_likely_ridges(factors)])
+    suspects = np.vstack([columns, _likely_ridge(factors)])
     for direction, line in zip(suspects, _lines(factors, suspects), strict=True):
         widths = min(limit, 0.1) * line.spread * np.array([2, 1, 0.5, 0.25])
         if any(map(line.has_spike, widths[widths > _grain(factors, direction)])):
@@ -57,12 +57,12 @@ def find_axes(factors: Factors, *, with_windows: bool) -> tuple[list[ExaminedAxi
     return [_examine(factors, *pair, limit) for pair in zip(directions, lines, strict=True)], turn
 
 
-def _likely_ridges(factors: Factors) -> list[Array]:
-    """Return directions across which the pooled draws look like a ridge, scaled as axes are."""
+def _likely_ridge(factors: Factors) -> Array:
+    """Return the direction of the pooled draws' likeliest ridge, scaled as axes are."""
     x = np.vstack([x[:: 1 + len(x) * len(factors) // 10_000] for x in factors.points])
     pooled = gaussian(x)
-    ridges = [d @ pooled.whiteners[0] for d in ridge_directions(pooled.standardized(x)[0].T)]
-    return [d / np.sqrt(d @ factors.geometry.cov @ d) for d in ridges]
+    direction = ridge_direction(pooled.standardized(x)[0].T) @ pooled.whiteners[0]
+    return np.asarray(direction / np.sqrt(direction @ factors.geometry.cov @ direction))
 
 
 def _lines(factors: Factors, directions: Array) -> Iterator[Line]:

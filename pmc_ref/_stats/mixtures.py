@@ -14,6 +14,8 @@ from pmc_ref._core.linalg import inverse, whitener
 MARGIN = 5
 #: Each larger mixture gains less than the last. All together gain at most this many times as much.
 GAINS_TO_COME = 3
+#: Time grows like the cube of a mixture's parameters, so it gets about this many at most.
+MOST_PARAMETERS = 1200
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -170,20 +172,25 @@ def gaussian(x: Array) -> Mixture:
 
 
 def fit_mixture(
-    x: Array, effective: float, needed: float = -np.inf, peak: Array | None = None
+    x: Array,
+    effective: float,
+    needed: float = -np.inf,
+    peak: Array | None = None,
+    most: int = 28,
 ) -> tuple[Mixture, float]:
     """Split components and run EM for as long as the likelihood pays for the new parameters.
 
     The points are worth `effective` independent draws. Returns the mixture, and its mean log
     likelihood after Akaike's price. The search is given up once that will not reach `needed`.
-    If a `peak` is known, as each point's share in it, the first split is that one.
+    If a `peak` is known, as each point's share in it, the first split is that one. There are
+    at `most` so many components.
     """
     n, p = x.shape
     start, parameters = gaussian(x), (p + 1) * (p + 2) / 2
     z = start.standardized(x)[0].T
     cells, counts = _cells(z) if peak is None else (z, np.ones(n))
     counts = counts * effective / n
-    most = int(min(effective / 5 / parameters, max(1200 / parameters, 2), 28))
+    most = int(min(effective / 5 / parameters, max(MOST_PARAMETERS / parameters, 2), most))
     best = mixture = gaussian(cells)
     em = partial(_em, peaked=peak is not None)
     bar = em(mixture, cells, counts, 2)[1] - parameters - MARGIN

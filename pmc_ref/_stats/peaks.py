@@ -8,21 +8,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
+from scipy import spatial, special
 
 from pmc_ref._core.checks import Array
 
-#: The search tries this many places and directions, among no more than this many draws.
-TRIALS, MOST_DRAWS = 150, 3000
-#: It counts this many neighbours about each place, and uses bins this wide along each direction.
-NEIGHBOURS, BIN_WIDTHS = (8, 32, 128), (0.48, 0.24, 0.12, 0.06)
-#: Past this many columns, no direction that was tried would come near that of a ridge.
-MOST_COLUMNS_FOR_RIDGE = 4
+#: The search for a spot tries this many places, among no more than this many draws.
+PLACES, MOST_DRAWS = 150, 3000
+#: It counts this many neighbours about each.
+NEIGHBOURS = (8, 32, 128)
+#: Neighbours are first found in this many columns, past which a k-d tree is slow.
+MOST_COLUMNS_FOR_TREE = 4
+#: The search for a ridge scans this many directions with bins this wide, and follows up so many.
+DIRECTIONS, BIN_WIDTH, FOLLOWED = 400, 0.5, 60
+#: It then narrows a kernel through these standard deviations.
+KERNEL_SDS = np.geomspace(0.25, 0.025, 14)
+#: Weights above e to this power would make a few stray draws look like a crowd.
+MOST_LOG_WEIGHT = 0.5
 #: A bump that is wider than this, in standard deviations, is a smooth shape that moments show.
 WIDEST = 0.4
-#: A peak must gain this much log likelihood, and this much more for each column. Gaussian draws
-#: then show one less than once in a hundred times.
-PRICE, PRICE_PER_COLUMN = 11.0, 1.0
+#: A peak must gain this much log likelihood, besides the log of the number of places where one so
+#: narrow could be. Gaussian draws then show one less than once in a hundred times.
+PRICE = 8.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +59,11 @@ class Peak:
         """Return how much it adds to the log likelihood."""
         return float(np.logaddexp(self.log_odds(z, log_density), np.log1p(-self.share)).sum())
 
+    def surplus(self, z: Array, log_density: Array) -> float:
+        """Return its gain, less the price of finding it. Each of p numbers is fixed to about its
+        width: a spot's place, or a ridge's direction and offset."""
+        return float(self.gain(z, log_density) - PRICE + z.shape[1] * np.log(self.sd))
+
     def divergence(self, z: Array, log_density: Array) -> float:
         """Return about the χ² divergence that it adds to the density, up to 1, by its certainty."""
         odds = np.exp(np.minimum(self.log_odds(z, log_density), 50))
@@ -68,22 +79,23 @@ def find_peak(z: Array, log_density: Array, time: float) -> Peak | None:
     # 1. A chain that lingers makes a peak of its own, so keep only distinct, distant draws.
     rows = np.linspace(0, len(z) - 1, int(len(z) / time)).astype(int)
     rows = rows[np.sort(np.unique(z[rows, 0], return_index=True)[1])]
-    z, log_density, p = z[rows], log_density[rows], z.shape[1]
+    z, log_density = z[rows], log_density[rows]
     # 2. Find the most crowded balls and slabs, and fit a peak to each.
     few = slice(None, None, -(-len(z) // MOST_DRAWS))
-    seeds = [*_spots(z[few], log_density[few]), *_ridges(z)]
+    seeds = [*_spots(z[few], log_density[few]), _ridge(z, log_density)]
     peaks = [_fitted(seed, z, log_density) for seed in seeds]
     if not (peaks := [peak for peak in peaks if peak.sd < WIDEST]):
         return None
-    # 3. The best must pay for the search. It may still be chance, unless it pays twice over.
-    best = max(peaks, key=lambda peak: peak.gain(z, log_density))
-    surplus = best.gain(z, log_density) / (PRICE + PRICE_PER_COLUMN * p) - 1
-    return replace(best, certainty=min(surplus, 1) ** 2) if surplus > 0 else None
+    # 3. The best must pay for the search. It may still be chance, unless it pays well over.
+    best = max(peaks, key=lambda peak: peak.surplus(z, log_density))
+    surplus = best.surplus(z, log_density)
+    return replace(best, certainty=min(surplus / PRICE, 1) ** 2) if surplus > 0 else None
 
 
-def ridge_directions(z: Array) -> list[Array]:
-    """Return the directions across which standardised draws ``(n, p)`` look most like a ridge."""
-    return [_fitted(seed, z, log_gaussian(z)).axes[0] for seed in _ridges(z)]
+def ridge_direction(z: Array) -> Array:
+    """Return the direction across which standardised draws ``(n, p)`` look most like a ridge."""
+    log_density = log_gaussian(z)
+    return np.asarray(_fitted(_ridge(z, log_density), z, log_density).axes[0])
 
 
 def log_gaussian(z: Array) -> Array:
@@ -94,7 +106,11 @@ def log_gaussian(z: Array) -> Array:
 def _spots(z: Array, log_density: Array) -> Iterator[Peak]:
     """Yield, for each number of neighbours, the ball that should hold the fewest."""
     n, p = z.shape
-    places, counts = z[:: -(-n // TRIALS)], np.minimum(NEIGHBOURS, n - 1)
+    counts = np.minimum(NEIGHBOURS, n - 1)
+    # A tree is quick in a few columns, and tells which draws are worth trying in all of them.
+    shadow = z[:, :MOST_COLUMNS_FOR_TREE]
+    radii = spatial.KDTree(shadow).query(shadow, [counts[0] + 1])[0][:, 0] + 1e-12
+    places = z[np.argsort(shadow.shape[1] * np.log(radii) + log_gaussian(shadow))[:PLACES]]
     squares = _squares(z) - 2 * places @ z.T + np.c_[_squares(places)]
     nearest = np.argpartition(squares, counts[-1], axis=1)[:, : counts[-1] + 1]
     order = np.take_along_axis(squares, nearest, axis=1).argsort(axis=1)
@@ -105,33 +121,54 @@ def _spots(z: Array, log_density: Array) -> Iterator[Peak]:
         yield Peak(count / (2 * n), np.eye(p), places[i], radii[i] / np.sqrt(p + 2))
 
 
-def _ridges(z: Array) -> Iterator[Peak]:
-    """Yield the bin along some direction that most exceeds its neighbours.
+def _ridge(z: Array, log_density: Array) -> Peak:
+    """Return the slab whose draws most exceed what the density explains.
 
-    A ridge looks wide from a direction that is slightly off. So the bins narrow step by step, and
-    each step tries directions about the best of the last.
+    A ridge looks wide from a direction that is slightly off. So a kernel narrows step by step,
+    while Newton's method turns and moves it to cover the most draws.
     """
-    p, z = z.shape[1], z[:: -(-len(z) // (2 * MOST_DRAWS))]
-    if p > MOST_COLUMNS_FOR_RIDGE:
-        return
-    rng = np.random.default_rng(0)  # any directions will do
-    directions, found = rng.normal(size=(min(TRIALS, 6**p), p)), []
-    for width in BIN_WIDTHS:
-        directions /= np.c_[np.sqrt(_squares(directions))]
-        # Each bin is made of two halves, so that some bin holds any ridge whole.
-        places, count = ((directions @ z.T).clip(-4, 4) + 4) * (2 / width), int(16 / width) + 1
-        cells = places.astype(int) + count * np.c_[: len(directions)]
-        halves = np.bincount(cells.ravel(), minlength=count * len(directions)).reshape(-1, count)
-        bins = halves[:, 1:] + halves[:, :-1]
-        below = len(z) * special.ndtr(np.arange(count + 1) * width / 2 - 4)
-        surplus = np.sqrt(bins + 1) - np.sqrt(below[2:] - below[:-2] + 1)  # over a Gaussian's
-        excess = surplus[:, 2:-2] - (surplus[:, :-4] + surplus[:, 4:]) / 2
-        i, j = np.unravel_index(excess.argmax(), excess.shape)
-        share, centre = (bins[i, j + 2] / 2 + 1) / len(z), np.array([(j + 3) * width / 2 - 4])
-        found.append((excess[i, j], Peak(share, directions[[i]], centre, width / 3)))
-        best = directions[np.argsort(-excess.max(axis=1))[: 2 * p]].repeat(4 * p, axis=0)
-        directions = best + width / 2 * rng.normal(size=best.shape)
-    yield max(found, key=lambda pair: pair[0])[1]
+    # Weighted so, the draws are nowhere denser than a Gaussian's, unless the density is wrong.
+    weights = np.exp(np.minimum(log_gaussian(z) - log_density, MOST_LOG_WEIGHT), dtype=np.float32)
+    z = z.astype(weights.dtype)  # single precision is twice as fast, and enough for a search
+    directions, centres = _crowded_bins(z, weights)
+    found = []
+    for sd in KERNEL_SDS.tolist():
+        t = (directions @ z.T - np.c_[centres]) / sd
+        squares = np.minimum(t * t, 60)
+        kernel, variance = weights * np.exp(-squares / 2), 1 + sd**2
+        expected = len(z) * sd / variance**0.5 * np.exp(-(centres**2) / (2 * variance))
+        excess = kernel.sum(axis=1) - expected
+        scores = excess / np.sqrt(expected + 4)  # a handful of draws far out is no ridge
+        i = scores.argmax()
+        found.append(
+            (scores[i], Peak(max(excess[i], 1) / len(z), directions[[i]], centres[[i]], sd))
+        )
+        # The excess has these slopes and this curvature, in units of the kernel's width.
+        pulls = kernel * t
+        turns, moves = pulls @ z, pulls.sum(axis=1) + expected * centres * sd / variance
+        turns -= np.c_[(turns * directions).sum(axis=1)] * directions
+        curvature = np.maximum((kernel * (1 - squares)).sum(axis=1), np.abs(excess) / 2 + 1)
+        directions = _unit(directions - sd * turns / np.c_[curvature])
+        centres = centres + sd * (moves / curvature).clip(-1, 1)
+        best = np.argsort(-scores)[: max(len(scores) * 3 // 4, 3)]
+        directions, centres = directions[best], centres[best]
+    return max(found, key=lambda pair: pair[0])[1]
+
+
+def _crowded_bins(z: Array, weights: Array) -> tuple[Array, Array]:
+    """Return the directions that have a bin most above a Gaussian's count, and its centre."""
+    (n, p), rng = z.shape, np.random.default_rng(0)  # any directions will do, besides the axes
+    directions = np.vstack([np.eye(p), _unit(rng.normal(size=(min(DIRECTIONS, 6**p), p)))])
+    directions = directions.astype(z.dtype)
+    # Each bin is made of two halves, so that some bin holds any ridge whole.
+    edges = np.arange(-4, 4 + BIN_WIDTH, BIN_WIDTH / 2)
+    places = (((directions @ z.T).clip(-4, 4) + 4) * (2 / BIN_WIDTH)).astype(int)
+    halves = np.array([np.bincount(row, weights, len(edges) - 1) for row in places])
+    below = n * special.ndtr(edges)
+    excess = np.sqrt(halves[:, 1:] + halves[:, :-1] + 1) - np.sqrt(below[2:] - below[:-2] + 1)
+    excess, centres = excess[:, 2:-2], edges[3:-3].astype(z.dtype)  # the ends hold the far tails
+    best = np.argsort(-excess.max(axis=1))[:FOLLOWED]
+    return directions[best], centres[excess[best].argmax(axis=1)]
 
 
 def _fitted(seed: Peak, z: Array, log_density: Array) -> Peak:
@@ -148,6 +185,10 @@ def _fitted(seed: Peak, z: Array, log_density: Array) -> Peak:
         variance = (np.trace(axes @ scatter @ axes.T) / len(axes) + seed.sd**2) / (size + 1)
         peak = Peak(min((size + 1) / len(z), 0.5), axes, axes @ mean, np.sqrt(variance))
     return peak
+
+
+def _unit(rows: Array) -> Array:
+    return np.asarray(rows / np.c_[np.sqrt(_squares(rows))])
 
 
 def _squares(points: Array) -> Array:

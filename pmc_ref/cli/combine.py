@@ -1,13 +1,16 @@
 """``pmc-ref combine``: the mean, standard deviation and quantiles of a product of factors."""
 
 from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pmc_ref import fusion, product
+from pmc_ref._core.checks import PointFunction
 from pmc_ref._core.progress import progress_bar
-from pmc_ref._draws.draws import Draws, find_columns
+from pmc_ref._draws.draws import find_columns
 from pmc_ref._draws.factors import as_factors
 from pmc_ref._draws.files import Source, write_points
 from pmc_ref.cli import _inputs
@@ -39,7 +42,7 @@ def run(options: Namespace) -> int:
 
     def by_fusion() -> Results:
         nonlocal fused
-        fused = fusion.combine(_summaries(factors, options, rng), rng=rng, shared_prior=log_prior)
+        fused = _fuse(factors, options, log_prior, rng)
         return fused.summary(options.quantiles)
 
     def by_product() -> Results:
@@ -93,28 +96,48 @@ def _needs_fusion(factors: list[Factor], options: Namespace) -> str | None:
     return next((reason for reason, given in reasons.items() if given), None)
 
 
+def _fuse(
+    factors: list[Factor],
+    options: Namespace,
+    log_prior: PointFunction | None,
+    rng: np.random.Generator,
+) -> fusion.Product:
+    """Multiply the factors. If all are draws, `fusion.fuse` can also look at them together."""
+    draws = [factor.draws for factor in factors if isinstance(factor, Source)]
+    if len(draws) < len(factors):
+        return fusion.combine(_summaries(factors, options, rng), rng=rng, shared_prior=log_prior)
+    draws = as_factors(draws)
+    bounds = _inputs.bounds(options, draws[0].names, draws[0].values.shape[2])
+    with progress_bar("fitting", len(draws), show=on_terminal()) as report:
+
+        def counted(function: Callable[[Any], Any], jobs: Iterable[Any]) -> Iterator[Any]:
+            for done, job in enumerate(jobs, start=1):
+                yield function(job)
+                report(done)
+
+        declared = bounds if options.bounds else None
+        return fusion.fuse(draws, rng=rng, bounds=declared, shared_prior=log_prior, workers=counted)
+
+
 def _summaries(
     factors: list[Factor], options: Namespace, rng: np.random.Generator
 ) -> list[fusion.Summary]:
-    """Summarise the factors that are draws, with the bounds of any that are summaries."""
-    ready = [factor for factor in factors if isinstance(factor, fusion.Summary)]
-    draws: list[Draws] = [factor.draws for factor in factors if isinstance(factor, Source)]
-    draws = as_factors(draws) if len(draws) == len(factors) else draws
-    if ready:
-        names, p = ready[0].names, ready[0].dim
-        if options.columns and len(find_columns(options.columns, names, p, "a summary")) < p:
-            raise PMCError("a summary cannot drop columns; summarize again with --columns")
-        if options.bounds and (_inputs.bounds(options, names, p) != ready[0].bounds).any():
-            raise PMCError("a summary keeps its own bounds; summarize again with --bounds")
+    """Summarise the factors that are draws, with the bounds of the first that is a summary."""
+    ready = next(factor for factor in factors if isinstance(factor, fusion.Summary))
+    names, p = ready.names, ready.dim
+    if options.columns and len(find_columns(options.columns, names, p, "a summary")) < p:
+        raise PMCError("a summary cannot drop columns; summarize again with --columns")
+    if options.bounds and (_inputs.bounds(options, names, p) != ready.bounds).any():
+        raise PMCError("a summary keeps its own bounds; summarize again with --bounds")
     summaries: list[fusion.Summary] = []
     with progress_bar("fitting", len(factors), show=on_terminal()) as report:
         for k, factor in enumerate(factors):
             if isinstance(factor, Source):
-                x = draws.pop(0)
+                x = factor.draws
                 bounds = _inputs.bounds(options, x.names, x.values.shape[2])
-                if ready and p == len(bounds) and set(names or ()) == set(x.names or ()):
+                if p == len(bounds) and set(names or ()) == set(x.names or ()):
                     order = [names.index(n) for n in x.names or ()] if names else slice(None)
-                    bounds = ready[0].bounds[order]
+                    bounds = ready.bounds[order]
                 declared = options.bounds or np.isfinite(bounds).any()
                 try:
                     factor = fusion.summarize(x, rng=rng, bounds=bounds if declared else None)

@@ -23,6 +23,9 @@ MILD_DIVERGENCE = 0.05
 CROSS_KURTOSIS_SHARE = 0.1
 #: This share of what a polynomial is expected to miss counts against its log likelihood.
 REMAINDER_PRICE = 0.25
+#: A factor may have the common shape if its own fit is not clearly better by this divergence, which
+#: is about how closely the fits are normalised.
+ALIKE = 0.005
 #: The cubic terms of different factors are pooled if they agree by this many standard errors.
 POOLING_EVIDENCE = 4.0
 
@@ -59,9 +62,11 @@ MOST_HIDDEN = 1.5
 #: A polynomial that leaves a divergence of d gets the curvature wrong, by a share whose square is
 #: this many times d. Small logistic shards show it most.
 CURVATURE_BIAS = 1.0
-#: A mixture follows a smooth shape in several columns only roughly. Its squared bias is this many
-#: times its variance.
-MIXTURE_BIAS = 1.8
+#: A mixture follows a smooth shape in several columns only roughly, and like factors err alike. Its
+#: squared bias is this many times its variance.
+MIXTURE_BIAS = 1.0
+#: The factors' common shape has errors of its own, so it may differ by this many standard errors.
+COMMON_NOISE = 2.0
 #: Mass this many standard deviations from the product's mean is no mere tail of a smooth fit, if
 #: there is this much of it. A Gaussian has 2e-9 there for each column.
 FAR, LEAST_FAR_MASS = 6.0, 1e-5

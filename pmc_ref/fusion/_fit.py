@@ -28,6 +28,7 @@ from pmc_ref.fusion._constants import (
     REMAINDER_PRICE,
 )
 from pmc_ref.fusion._directions import find_directions
+from pmc_ref.fusion._plane import fit_plane
 from pmc_ref.fusion._splines import Detail
 from pmc_ref.fusion._tilt import Tilted, fit_tilt, is_quartic
 from pmc_ref.fusion._warp import Warp
@@ -97,7 +98,7 @@ class Fit:
         return replace(self, model=model, richer=richer, details=details)
 
 
-class _Scored(NamedTuple):
+class Scored(NamedTuple):
     """A fit, its mean log likelihood less Akaike's price, and the log of its model's integral."""
 
     fit: Fit
@@ -105,8 +106,13 @@ class _Scored(NamedTuple):
     log_total: float
 
 
-def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
-    """Fit a density to the draws in `blocks`, by the steps that `summarize` lists."""
+def fit_density(
+    blocks: Blocks, bounds: Array, rng: np.random.Generator, *, smooth: bool = True
+) -> Scored:
+    """Fit a density to the draws in `blocks`, by the steps that `summarize` lists.
+
+    With `smooth`, a polynomial is preferred to a mixture that predicts the draws a little better.
+    """
     edges, x = fit_edges(blocks.z, bounds, blocks.effective)
     blocks, (n, p) = replace(blocks, z=x), x.shape
     few = x[:: -(-n // max(SEARCH_SIZE // p, 10_000))]
@@ -136,30 +142,35 @@ def fit_density(blocks: Blocks, bounds: Array, rng: np.random.Generator) -> Fit:
 
     # 3. Use a mixture if it predicts the draws better. Past two columns it follows smooth shapes
     # worse than its likelihood suggests, so it must win clearly, and against a poor polynomial.
-    if p <= 2:
-        worth_trying = len(fit.warp.splines) == p or fit.model.is_dependent
-        margin = (p - 1) * EVIDENCE / searched
+    margin = (p > 1) * EVIDENCE / searched
+    if smooth and p > 2:
+        worth_trying, handicap = fit.remainder > MILD_DIVERGENCE / 10, MILD_DIVERGENCE
     else:
-        worth_trying = fit.remainder > MILD_DIVERGENCE / 10
-        margin = EVIDENCE / searched + MILD_DIVERGENCE
+        worth_trying, handicap = fit.model.is_dependent or len(fit.warp.splines) == p <= 2, 0.0
     # Only a mixture can follow a peak. If it loses all the same, the error bar must allow for that.
     peak, divergence = _missed_peak(fit, log_total, few, searched)
     if peak is not None:
         fit = replace(fit, remainder=max(fit.remainder, divergence))
-        worth_trying, margin = True, 0.0
+        worth_trying, margin, handicap = True, 0.0, 0.0
     if worth_trying:
         z, log_jacobian = edges(few)
         needed = score + margin - log_jacobian.mean()
-        mixture, likelihood = fit_mixture(z, searched, needed, peak)
-        if len(mixture.weights) > 1 and likelihood > needed:
+        rivals = [(*fit_mixture(z, searched, needed + handicap, peak), handicap)]
+        if p > 2:  # one that is Gaussian off a plane needs no handicap, as in two columns
+            rivals.append((*fit_plane(z, searched, needed), 0.0))
+        winners = [(s, m) for m, s, extra in rivals if len(m.weights) > 1 and s > needed + extra]
+        if winners:
+            likelihood, mixture = max(winners, key=lambda winner: winner[0])
             warped = replace(blocks, z=edges(x)[0])
             model, richer = fit_tilt(mixture, warped)
             outline = _outline(few, mixture.evaluate(z)[1])
-            return Fit(edges, model, richer, (), 0.0, _floor(model, warped.z), outline)
-    return fit
+            fit = Fit(edges, model, richer, (), 0.0, _floor(model, warped.z), outline)
+            log_total = mixture.weights @ model.coefficients[: len(mixture.weights)]  # mean tilt
+            return Scored(fit, likelihood + log_jacobian.mean(), float(log_total))
+    return Scored(fit, score, log_total)
 
 
-def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generator) -> _Scored:
+def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generator) -> Scored:
     """Tilt a Gaussian after a warp."""
     warp, splines, score = candidate
     warped = replace(blocks, z=warp(blocks.z)[0])
@@ -191,7 +202,7 @@ def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generat
     few = blocks.z[:: 1 + len(blocks.z) // 20_000]
     outline = _outline(few, _modes(warp, few))
     fit = Fit(warp, model, richer, details, remainder, _floor(model, warped.z), outline)
-    return _Scored(fit, score, log_total)
+    return Scored(fit, score, log_total)
 
 
 def _missed_peak(

@@ -19,6 +19,7 @@ from pmc_ref._stats.overlap import (
 from pmc_ref.errors import OverlapError, PMCError, Remedy
 from pmc_ref.fusion._blocks import common_blocks
 from pmc_ref.fusion._bounds import natural_bounds
+from pmc_ref.fusion._common import FittedDraws, fit_common_shape
 from pmc_ref.fusion._constants import FEWEST_DRAWS, HALFWAY_FACTORS, MOST_HELD_BACK, MOST_UNSEEN
 from pmc_ref.fusion._integrate import LogDensity, NoMassError, integrate
 from pmc_ref.fusion._points import WeightedPoints
@@ -38,8 +39,12 @@ def multiply(
     known: Sequence[LogDensity],
     shared_prior: PointFunction | None,
     rng: np.random.Generator,
+    samples: Sequence[FittedDraws] = (),
 ) -> Product:
-    """Integrate the product of the fitted and the `known` log densities, or refuse it."""
+    """Integrate the product of the fitted and the `known` log densities, or refuse it.
+
+    If the summaries' own draws are at hand as `samples`, their common shape is a second opinion.
+    """
     integrand = Integrand(summaries, known, shared_prior)
     names, clouds = summaries[0].names, integrand.clouds
     if not (integrand.low < integrand.high).all():
@@ -52,8 +57,10 @@ def multiply(
         plenty = min(len(summaries) * min(worths), 2**16 / summaries[0].dim ** 2)
         points = integrand.integrate(rng, max(min(worths), plenty))
         box = np.array([np.max([c.low for c in clouds], 0), np.min([c.high for c in clouds], 0)])
-        uncertainty = FitUncertainty(integrand.factors, integrand.share, box, points)
         overlap = require_overlap(clouds, points.mean(points.x))
+        # On a line, the flexible splines already show what the factors share.
+        common = fit_common_shape(samples, rng) if samples and summaries[0].dim > 1 else {}
+        uncertainty = FitUncertainty(integrand.factors, integrand.share, box, points, common)
         _require_draws_nearby(uncertainty.unseen @ points.weights)
         if known or integrand.prior:
             _require_proper(integrand, points)

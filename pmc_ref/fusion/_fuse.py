@@ -11,7 +11,7 @@ from pmc_ref._draws import Columns, FactorsLike
 from pmc_ref._draws.factors import as_factors, notes_on
 from pmc_ref.errors import PMCError, concerning
 from pmc_ref.fusion._bounds import Bounds
-from pmc_ref.fusion._combine import combine
+from pmc_ref.fusion._fitted import multiply
 from pmc_ref.fusion._product import Product
 from pmc_ref.fusion._summary import Summary, fit_summary
 from pmc_ref.results import Estimate
@@ -51,11 +51,12 @@ def fuse(
         partial(fit_summary, draws, bounds, child, f"factor {k}")
         for k, (draws, child) in enumerate(zip(factors, spawn(rng, len(factors)), strict=True))
     ]
-    summaries = attempt_all(jobs, workers)
-    for k, summary in enumerate(summaries):
+    outcomes = attempt_all(jobs, workers)
+    for k, outcome in enumerate(outcomes):
         with concerning(k):
-            results([summary])
-    product = combine(summaries, rng=rng, shared_prior=shared_prior)
+            results([outcome])
+    summaries, fitted = zip(*outcomes, strict=True)
+    product = multiply(summaries, [], shared_prior, rng, fitted)
     return replace(product, notes=notes_on(factors))
 
 

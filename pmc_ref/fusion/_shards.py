@@ -170,7 +170,7 @@ class _Sampling:
         draws = as_draws(chains, name=name, columns=self.columns)
         as_bounds(self.bounds, draws, name)  # draws outside the bounds are a failure in any case
         try:
-            return fit_summary(draws, self.bounds, rng, name)
+            return fit_summary(draws, self.bounds, rng, name)[0]
         except PMCError:
             if not self.will_refine:
                 raise

@@ -17,6 +17,7 @@ from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.fusion import _storage
 from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._bounds import Bounds, as_bounds
+from pmc_ref.fusion._common import FittedDraws
 from pmc_ref.fusion._fit import Fit, fit_density
 from pmc_ref.fusion._stored import IN_WORDS, Usage, fit_stored, require_convention
 
@@ -166,13 +167,14 @@ def summarize(
     Summary(mixture of 2, p=1, 10000 draws)
     """
     check_rng(rng)
-    return fit_summary(
-        as_draws(draws, name="the factor", columns=columns), bounds, rng, "the factor"
-    )
+    checked = as_draws(draws, name="the factor", columns=columns)
+    return fit_summary(checked, bounds, rng, "the factor")[0]
 
 
-def fit_summary(draws: Draws, bounds: Bounds, rng: np.random.Generator, name: str) -> Summary:
-    """Do the work of `summarize`, calling the factor `name` in messages."""
+def fit_summary(
+    draws: Draws, bounds: Bounds, rng: np.random.Generator, name: str
+) -> tuple[Summary, FittedDraws]:
+    """Do the work of `summarize`, calling the factor `name` in messages. Also return its draws."""
     p = draws.points.shape[1]
     if p > _storage.MAX_DIM:
         raise PMCError(
@@ -192,11 +194,13 @@ def fit_summary(draws: Draws, bounds: Bounds, rng: np.random.Generator, name: st
     n = len(draws.points)
     effective = n / time
     run = run_length(n, time)
-    fit = fit_density(Blocks.deal(draws.points, effective, run), limits, rng)
+    fit, score, _ = fit_density(Blocks.deal(draws.points, effective, run), limits, rng)
     stored: Usage = ""
     if chains.log_density_given:
         fit, stored = fit_stored(chains, limits, fit, effective, run, rng)
-    return Summary(draws.names, limits, n, effective, _blur(cloud), fit, run, stored)
+    summary = Summary(draws.names, limits, n, effective, _blur(cloud), fit, run, stored)
+    # No fit to draws alone can compete with one to their log densities.
+    return summary, FittedDraws(draws.points, effective, np.inf if stored == "used" else score)
 
 
 def _blur(cloud: Cloud) -> Cloud:

@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._stats.means import UNSEEN_EVENTS, effective_draws
 from pmc_ref.fusion import _constants as constants
+from pmc_ref.fusion._common import Moved
 from pmc_ref.fusion._fit import Fit
 from pmc_ref.fusion._points import WeightedPoints
 from pmc_ref.fusion._splines import Spline, hats
@@ -39,24 +41,35 @@ class Shifts(NamedTuple):
     flexible: Array  # (1 + blocks, q): how far the flexible fit would, and then the noise in that
     richer: Array  # (1 + blocks, q): the same for the richer polynomial
     curvature: Array  # (q,): the shift if the curvature is off by the root of the remainder
+    mixture: Array  # (q,): the shift if a mixture in several columns is off by its noise
     # These are variances, (q,):
     ends: Array  # from the error in where the draws end
     directions: Array  # from the error in the directions, or in the centre and shape of a profile
     remainder: Array  # from the terms past the richest
-    mixture: Array  # from the noise in a mixture of several columns
 
 
 class FitUncertainty:
     """The fits' share of the error of means over the product's weighted `points`.
 
     `share` is how far the product was moved towards the flexible fits. `box` is the range that
-    all factors' draws have in common.
+    all factors' draws have in common. `common` has the common shape of those factors that it fits.
     """
 
     def __init__(
-        self, factors: Sequence[Factor], share: float, box: Array, points: WeightedPoints
+        self,
+        factors: Sequence[Factor],
+        share: float,
+        box: Array,
+        points: WeightedPoints,
+        common: dict[int, Moved],
     ) -> None:
         self.factors, self.share, self.box, self.points = factors, share, box, points
+        changes = (
+            shape.log_density(points.x) - factors[k].fit.log_density(points.x, share)
+            for k, shape in common.items()
+        )
+        #: The points' weights if those factors had the common shape.
+        self.common_weights = special.softmax(points.log_weights + sum(changes))
         #: Whether each factor has no draws near each point, ``(K, n)``.
         self.unseen = np.array([fit.unseen(points.x[:, order]) for fit, order, _ in factors])
 
@@ -67,8 +80,7 @@ class FitUncertainty:
         centred = points.x - points.mean(points.x)
         centred /= points.mean(np.abs(centred))
         deviations = np.hstack([centred, np.abs(centred) - 1])
-        variance = self._from_fits(deviations) + points.variance(deviations)
-        variance += (self._far_excess @ deviations) ** 2
+        variance = self._in_all(deviations) + points.variance(deviations)
         return effective_draws(points.weights @ deviations**2, np.sqrt(variance)) or 0.0
 
     def variance(self, deviations: Array) -> tuple[Array, bool]:
@@ -80,8 +92,13 @@ class FitUncertainty:
         gathered = np.abs((weights * self.unseen.any(axis=0)) @ deviations) / half
         excess = np.maximum(gathered - constants.UNSEEN_SHARE, 0) / (1 - constants.UNSEEN_SHARE)
         unseen = excess * (half + np.abs(deviations).max(axis=0) * UNSEEN_EVENTS / self.worth)
-        far = self._far_excess @ deviations
-        return self._from_fits(deviations) + unseen**2 + far**2, bool(excess.any())
+        return self._in_all(deviations) + unseen**2, bool(excess.any())
+
+    def _in_all(self, deviations: Array) -> Array:
+        """Return the variance from the fits, and from a common shape that clearly disagrees."""
+        own = self._from_fits(deviations) + (self._far_excess @ deviations) ** 2
+        shift = (self.common_weights - self.points.weights) @ deviations
+        return np.asarray(own + np.maximum(shift**2 - constants.COMMON_NOISE**2 * own, 0))
 
     @cached_property
     def _far_excess(self) -> Array:
@@ -124,7 +141,7 @@ def variance_of(shifts: Shifts, share: float) -> Array:
     bias += constants.RICHER_BIAS * _signal(shifts.richer) + constants.HIDDEN_BIAS * hidden
     # 4. What even the richest fits cannot follow.
     bias += shifts.remainder + constants.CURVATURE_BIAS * shifts.curvature**2
-    bias += constants.MIXTURE_BIAS * shifts.mixture
+    bias += constants.MIXTURE_BIAS * shifts.mixture**2
     return np.asarray(sampling + bias)
 
 
@@ -150,7 +167,7 @@ def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
     if model.is_mixture:  # its richer polynomial serves as its flexible fit
         flexible, richer = richer, np.zeros_like(richer)
         if z.shape[1] > 1:
-            mixture = (noise**2).sum(axis=0)
+            mixture = np.linalg.norm(noise, axis=0)
     ends = zero.copy()
     for detail in fit.details:
         beyond = np.array([u[detail.axis] < detail.knots[0], u[detail.axis] > detail.knots[-1]])
@@ -177,7 +194,7 @@ def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
         remainder = fit.remainder / z.shape[1] * (low_terms**2).sum(axis=0)
         squares = ((standard.T - standard @ points.weights) ** 2).sum(axis=1)
         curvature = np.sqrt(fit.remainder) * squares @ weighted / 2
-    return Shifts(noise, flexible, richer, curvature, ends, directions, remainder, mixture)
+    return Shifts(noise, flexible, richer, curvature, mixture, ends, directions, remainder)
 
 
 def _from_ellipse(profile: Spline, z: Array, radii: Array, weighted: Array) -> Array:
