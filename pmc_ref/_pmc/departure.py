@@ -15,8 +15,6 @@ from pmc_ref._pmc.factors import Factors
 from pmc_ref._pmc.lumps import hole_depth, shared_peak
 from pmc_ref._pmc.windows import Line
 
-#: The search for a peak pools about this many numbers.
-POOLED_NUMBERS = 100_000
 #: One over the variances of the two `_contrasts` of a Gaussian.
 _ODD, _EVEN = 72 / (8 * 3**0.5 - 9), 48 / (16 * 3**0.5 - 27)
 
@@ -83,7 +81,7 @@ def departure(
         excess = average(reach**2 * (squares - noise)) - threshold * scatter
         return np.asarray(excess.clip(0))
 
-    cumulants, hole, few = [], 0.0, []
+    cumulants, hole, for_peak = [], 0.0, []
     for k, effective in enumerate(factors.effective):
         scores, centre = _normal_scores(lines, k)
         correlations = scores @ scores.T / scores.shape[1]
@@ -94,12 +92,12 @@ def departure(
             _cumulants(correlations, third, fourth, np.mean(scores[0] ** 4), effective)
         )
         hole += hole_depth(whitened, fourth, whitener @ centre, effective, len(factors))
-        # Copies of a draw have nearly the same scores, and would pass for a peak.
-        distinct = np.sort(np.unique(factors.points[k].sum(axis=1), return_index=True)[1])
-        size = int(min(effective, len(distinct), POOLED_NUMBERS / (p * len(factors)) + 2))
-        few.append(whitened[:, distinct[np.linspace(0, len(distinct) - 1, size).astype(int)]])
+        for_peak.append((whitened, whitener @ centre))
     pairs, skew, kurtosis, radial = np.stack(cumulants, axis=1)
-    peak, peak_width = shared_peak(few)
+    # Ranks flatten a peak's shadow on each axis, so do without them if the axes look Gaussian.
+    if (distance - 2 * chance).mean(axis=0).sum() < calibration.NEARLY_GAUSSIAN:
+        for_peak = list(map(_standardized, factors.along(directions)))
+    peak, peak_width = shared_peak(factors, for_peak)
     noise = (p - 1) * chance
     # Skews of one sign add up over the factors. Others count only where the product is off centre.
     shared = (np.sqrt(weights) * skew).sum(axis=0) ** 2 - threshold**2 * average(2 * noise)
@@ -189,6 +187,12 @@ def _normal_scores(lines: Sequence[Line], k: int) -> tuple[Array, Array]:
     for row, line in zip(scores, lines, strict=True):
         row[line.orders[k]] = by_rank
     return scores, by_rank.take([line.sorted[k].searchsorted(0) for line in lines], mode="clip")
+
+
+def _standardized(u: Array) -> tuple[Array, Array]:
+    """Return one factor's whitened coordinates ``(p, n)``, and those of the product's centre."""
+    mean, whitener = u.mean(axis=1), inverse_root(np.cov(u))
+    return whitener @ (u - np.c_[mean]), -whitener @ mean
 
 
 def _radial_moments(z: Array) -> tuple[Array, Array]:

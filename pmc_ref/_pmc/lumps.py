@@ -7,10 +7,18 @@ whenever the global fits or the windows are exact.
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._pmc import calibration
-from pmc_ref._stats.peaks import find_peak, log_gaussian
+from pmc_ref._pmc.factors import Factors
+from pmc_ref._stats.mixtures import Mixture
+from pmc_ref._stats.peaks import distinct_rows, find_peak, log_gaussian
+
+#: The search for a peak pools about this many numbers.
+POOLED_NUMBERS = 100_000
+#: What a peak does to the product is found from this many points, to a few percent.
+PEAK_POINTS = 2000
 
 
 def hole_depth(z: Array, fourth: Array, centre: Array, effective: float, count: int) -> float:
@@ -45,17 +53,27 @@ def _shortfall(squares: Array, centre: Array, effective: float, count: int) -> f
     return float(max(shortfall**2 - calibration.CLEAR_HOLE**2 * noise[i], 0))
 
 
-def shared_peak(whitened: Sequence[Array]) -> tuple[float, float]:
-    """Return the χ² divergence of any peak, and its width in the product's standard deviations.
+def shared_peak(factors: Factors, whitened: Sequence[tuple[Array, Array]]) -> tuple[float, float]:
+    """Return the χ² divergence that any peak adds to the product, up to 1, and its width there.
 
-    `whitened` holds each factor's uncorrelated scores ``(p, n)``.
-    They are independent draws, and are pooled, as a peak that they share matters most.
+    `whitened` holds each factor's uncorrelated scores ``(p, n)``, and the product's centre in them.
+    The draws are pooled, as a peak that the factors share matters most.
     """
-    z = np.hstack(whitened).T
-    log_density = log_gaussian(z)
-    if not (peak := find_peak(z, log_density, 1)):
+    count, p, centres = len(factors), factors.dim, np.array([centre for _, centre in whitened])
+    sizes = np.minimum(factors.effective, POOLED_NUMBERS / (p * count) + 2)
+    # Copies of a draw differ in rank, so they are told by the draws themselves.
+    rows = map(distinct_rows, factors.points, sizes, strict=True)
+    z = np.vstack([scores.T[kept] for (scores, _), kept in zip(whitened, rows, strict=True)])
+    if not (peak := find_peak(z, log_gaussian(z), 1)):
         return 0.0, 1.0
-    # A peak within the product is raised to the power K in full. A wider one only tilts it.
-    count, width = len(whitened), peak.sd * np.sqrt(len(whitened))
-    power = count**2 / (1 + (count - 1) * min(width, 1) ** 2)
-    return min(power * peak.divergence(z, log_density), 1), width
+    # Sample the product that Gaussians would have, and the place where the peak falls in it.
+    plain, along = np.eye(p) / count, peak.axes.T @ peak.axes
+    place = peak.centre @ peak.axes - along @ centres.mean(axis=0)
+    covs = np.array([plain, plain + (peak.sd**2 / 2 - 1 / count) * along])
+    both = Mixture(np.full(2, 0.5), np.array([np.zeros(p), place]), covs)
+    y = both.sample(PEAK_POINTS, rng=np.random.default_rng(0))  # any points will do
+    without = special.log_softmax(log_gaussian(y * np.sqrt(count)) - both.log_density(y))
+    rises = (peak.log_ratio(centre + y, log_gaussian(centre + y)) for centre in centres)
+    with_peak = special.log_softmax(without + sum(rises))
+    divergence = np.expm1(min(special.logsumexp(2 * with_peak - without), np.log(2)))
+    return peak.certainty * max(divergence, 0), peak.sd * np.sqrt(count)

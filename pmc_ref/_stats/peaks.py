@@ -6,8 +6,10 @@ raise its height to the power K, and it can hold all of their product.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import spatial, special
 
 from pmc_ref._core.checks import Array
@@ -55,14 +57,14 @@ class Peak:
         """Return the chance that each point is the peak's, and not of the density about it."""
         return np.asarray(special.expit(self.log_odds(z, log_density) - np.log1p(-self.share)))
 
-    def gain(self, z: Array, log_density: Array) -> float:
-        """Return how much it adds to the log likelihood."""
-        return float(np.logaddexp(self.log_odds(z, log_density), np.log1p(-self.share)).sum())
+    def log_ratio(self, z: Array, log_density: Array) -> Array:
+        """Return how much it adds to the log density at each point."""
+        return np.asarray(np.logaddexp(self.log_odds(z, log_density), np.log1p(-self.share)))
 
     def surplus(self, z: Array, log_density: Array) -> float:
-        """Return its gain, less the price of finding it. Each of p numbers is fixed to about its
-        width: a spot's place, or a ridge's direction and offset."""
-        return float(self.gain(z, log_density) - PRICE + z.shape[1] * np.log(self.sd))
+        """Return the log likelihood that it adds, less the price of finding it. Each of p numbers
+        is fixed to about its width: a spot's place, or a ridge's direction and offset."""
+        return float(self.log_ratio(z, log_density).sum() - PRICE + z.shape[1] * np.log(self.sd))
 
     def divergence(self, z: Array, log_density: Array) -> float:
         """Return about the χ² divergence that it adds to the density, up to 1, by its certainty."""
@@ -76,14 +78,13 @@ def find_peak(z: Array, log_density: Array, time: float) -> Peak | None:
     `z` ``(n, p)`` holds standardised draws with this autocorrelation `time`, and `log_density` its
     values there.
     """
-    # 1. A chain that lingers makes a peak of its own, so keep only distinct, distant draws.
-    rows = np.linspace(0, len(z) - 1, int(len(z) / time)).astype(int)
-    rows = rows[np.sort(np.unique(z[rows, 0], return_index=True)[1])]
+    # 1. Keep the draws that are about independent.
+    rows = distinct_rows(z, len(z) / time)
     z, log_density = z[rows], log_density[rows]
     # 2. Find the most crowded balls and slabs, and fit a peak to each.
     few = slice(None, None, -(-len(z) // MOST_DRAWS))
     seeds = [*_spots(z[few], log_density[few]), _ridge(z, log_density)]
-    peaks = [_fitted(seed, z, log_density) for seed in seeds]
+    peaks = [fit_peak(seed, z, log_density) for seed in seeds]
     if not (peaks := [peak for peak in peaks if peak.sd < WIDEST]):
         return None
     # 3. The best must pay for the search. It may still be chance, unless it pays well over.
@@ -92,10 +93,19 @@ def find_peak(z: Array, log_density: Array, time: float) -> Peak | None:
     return replace(best, certainty=min(surplus / PRICE, 1) ** 2) if surplus > 0 else None
 
 
+def distinct_rows(x: Array, count: float) -> NDArray[np.intp]:
+    """Return at most `count` evenly spaced rows of the draws ``(n, p)``, with no two the same.
+
+    A chain that lingers would otherwise make a peak of its own.
+    """
+    rows = np.sort(np.unique(x.sum(axis=1), return_index=True)[1])
+    return np.take(rows, np.linspace(0, len(rows) - 1, int(min(count, len(rows))), dtype=int))
+
+
 def ridge_direction(z: Array) -> Array:
     """Return the direction across which standardised draws ``(n, p)`` look most like a ridge."""
     log_density = log_gaussian(z)
-    return np.asarray(_fitted(_ridge(z, log_density), z, log_density).axes[0])
+    return np.asarray(fit_peak(_ridge(z, log_density), z, log_density).axes[0])
 
 
 def log_gaussian(z: Array) -> Array:
@@ -128,8 +138,8 @@ def _ridge(z: Array, log_density: Array) -> Peak:
     while Newton's method turns and moves it to cover the most draws.
     """
     # Weighted so, the draws are nowhere denser than a Gaussian's, unless the density is wrong.
-    weights = np.exp(np.minimum(log_gaussian(z) - log_density, MOST_LOG_WEIGHT), dtype=np.float32)
-    z = z.astype(weights.dtype)  # single precision is twice as fast, and enough for a search
+    weights = np.exp(np.minimum(log_gaussian(z) - log_density, MOST_LOG_WEIGHT))
+    z, weights = _single(z), _single(weights)
     directions, centres = _crowded_bins(z, weights)
     found = []
     for sd in KERNEL_SDS.tolist():
@@ -159,19 +169,19 @@ def _crowded_bins(z: Array, weights: Array) -> tuple[Array, Array]:
     """Return the directions that have a bin most above a Gaussian's count, and its centre."""
     (n, p), rng = z.shape, np.random.default_rng(0)  # any directions will do, besides the axes
     directions = np.vstack([np.eye(p), _unit(rng.normal(size=(min(DIRECTIONS, 6**p), p)))])
-    directions = directions.astype(z.dtype)
+    directions = _single(directions)
     # Each bin is made of two halves, so that some bin holds any ridge whole.
     edges = np.arange(-4, 4 + BIN_WIDTH, BIN_WIDTH / 2)
     places = (((directions @ z.T).clip(-4, 4) + 4) * (2 / BIN_WIDTH)).astype(int)
     halves = np.array([np.bincount(row, weights, len(edges) - 1) for row in places])
     below = n * special.ndtr(edges)
     excess = np.sqrt(halves[:, 1:] + halves[:, :-1] + 1) - np.sqrt(below[2:] - below[:-2] + 1)
-    excess, centres = excess[:, 2:-2], edges[3:-3].astype(z.dtype)  # the ends hold the far tails
+    excess, centres = excess[:, 2:-2], _single(edges[3:-3])  # the ends hold the far tails
     best = np.argsort(-excess.max(axis=1))[:FOLLOWED]
     return directions[best], centres[excess[best].argmax(axis=1)]
 
 
-def _fitted(seed: Peak, z: Array, log_density: Array) -> Peak:
+def fit_peak(seed: Peak, z: Array, log_density: Array) -> Peak:
     """Take a few steps of EM. One imaginary draw of the `seed` prevents a collapse."""
     peak, axes, is_ridge = seed, seed.axes, len(seed.axes) == 1
     for _ in range(5):
@@ -185,6 +195,11 @@ def _fitted(seed: Peak, z: Array, log_density: Array) -> Peak:
         variance = (np.trace(axes @ scatter @ axes.T) / len(axes) + seed.sd**2) / (size + 1)
         peak = Peak(min((size + 1) / len(z), 0.5), axes, axes @ mean, np.sqrt(variance))
     return peak
+
+
+def _single(values: Array) -> NDArray[Any]:
+    """Return single precision, which is twice as fast, and enough for a search."""
+    return values.astype(np.float32)
 
 
 def _unit(rows: Array) -> Array:

@@ -1,8 +1,8 @@
-"""The shape that factors have in common, fitted to all their draws at once.
+"""What the factors have in common, found from all their draws at once.
 
-A feature too faint for one factor's draws to show is left out of every fit, and their product then
-lacks it K times over. The pooled draws may show it plainly. Factors need not be alike, so their
-common shape is no part of the estimate: it is a second opinion, which can widen the error bar.
+A feature too faint for one factor's draws to show is left out of its fit, and the product then
+lacks it up to K times over. The pooled draws may show it plainly. Factors need not be alike, so
+what they show is no part of the estimate: it is a second opinion, which can widen the error bar.
 """
 
 from collections.abc import Sequence
@@ -14,9 +14,12 @@ import numpy as np
 from pmc_ref._core.checks import Array
 from pmc_ref._core.linalg import inverse_root, whitener
 from pmc_ref._stats.blocks import run_length
+from pmc_ref._stats.mixtures import gaussian
+from pmc_ref._stats.peaks import distinct_rows, find_peak, fit_peak, log_gaussian
 from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._constants import ALIKE, EVIDENCE
-from pmc_ref.fusion._fit import Fit, fit_density
+from pmc_ref.fusion._fit import SEARCH_SIZE, fit_density
+from pmc_ref.fusion._integrate import LogDensity
 
 #: At most this many numbers are pooled, which bounds the time.
 POOLED_NUMBERS = 500_000
@@ -30,21 +33,22 @@ class FittedDraws(NamedTuple):
     score: float
 
 
-class Moved(NamedTuple):
-    """The common shape, moved to one factor's mean and covariance."""
+def second_opinions(
+    samples: Sequence[FittedDraws], fits: Sequence[LogDensity], x: Array, rng: np.random.Generator
+) -> list[Array]:
+    """Return what a common shape and a common peak would each add to the product's log density.
 
-    fit: Fit
-    mean: Array
-    whitener: Array
-
-    def log_density(self, x: Array) -> Array:
-        """Return the log density, up to a constant."""
-        return self.fit.log_density((x - self.mean) @ self.whitener.T, 0.0)
+    `fits` are the factors' own log densities, and `x` are the points of their product.
+    """
+    if not samples or x.shape[1] == 1:  # on a line, the flexible splines already show both
+        return []
+    return [_common_shape(samples, fits, x, rng), _common_peak(samples, fits, x)]
 
 
-def fit_common_shape(samples: Sequence[FittedDraws], rng: np.random.Generator) -> dict[int, Moved]:
-    """Return the common shape for the factors that may have it, if it predicts their draws better
-    than their own fits do."""
+def _common_shape(
+    samples: Sequence[FittedDraws], fits: Sequence[LogDensity], x: Array, rng: np.random.Generator
+) -> Array:
+    """Give the factors one shape, each at its own mean and covariance, if that predicts better."""
     # 1. Standardise each factor's draws, turning them as little as possible, and pool them.
     p = samples[0].x.shape[1]
     means, covs = [s.x.mean(axis=0) for s in samples], [np.cov(s.x.T, ddof=0) for s in samples]
@@ -55,7 +59,7 @@ def fit_common_shape(samples: Sequence[FittedDraws], rng: np.random.Generator) -
     kept = [z[::step] for z in standard]
     effective = sum(min(len(z), s.effective) for z, s in zip(kept, samples, strict=True))
     if effective <= max(s.effective for s in samples):
-        return {}
+        return np.zeros(len(x))
     pooled = np.vstack(kept)
     pooled = (pooled - pooled.mean(axis=0)) @ inverse_root(np.cov(pooled.T, ddof=0))  # if thinned
 
@@ -64,10 +68,33 @@ def fit_common_shape(samples: Sequence[FittedDraws], rng: np.random.Generator) -
     fit, _, log_total = fit_density(blocks, np.tile([-np.inf, np.inf], (p, 1)), rng, smooth=False)
 
     # 3. Hold it against each factor's own fit. Both pay for the mean and the covariance.
-    alike, total = {}, 0.0
-    for k, (sample, z) in enumerate(zip(samples, standard, strict=True)):
-        common = fit.log_density(z, 0.0).mean() - log_total + np.linalg.slogdet(whiteners[k])[1]
+    change, total = np.zeros(len(x)), 0.0
+    for sample, own, z, mean, w in zip(samples, fits, standard, means, whiteners, strict=True):
+        common = fit.log_density(z, 0.0).mean() - log_total + np.linalg.slogdet(w)[1]
         gain = sample.effective * (common - sample.score) - comb(p + 2, 2)
         if gain > -EVIDENCE - ALIKE * sample.effective:
-            alike[k], total = Moved(fit, means[k], whiteners[k]), total + gain
-    return alike if total > EVIDENCE else {}
+            change += fit.log_density((x - mean) @ w.T, 0.0) - own(x)
+            total += gain
+    return change * (total > EVIDENCE)
+
+
+def _common_peak(samples: Sequence[FittedDraws], fits: Sequence[LogDensity], x: Array) -> Array:
+    """Add the pooled draws' narrow peak to each fit that lacks it, where its draws have it.
+
+    Such a peak matters if it is in the same place in all factors, and standardising would blur it.
+    """
+    most = SEARCH_SIZE / (len(samples) * x.shape[1]) + 2
+    few = [s.x[distinct_rows(s.x, min(s.effective, most))] for s in samples]
+    frame, change = gaussian(np.vstack(few)), np.zeros(len(x))
+
+    def in_frame(points: Array, own: LogDensity) -> tuple[Array, Array]:
+        return frame.standardized(points)[0].T, own(points) + np.log(np.diag(frame.roots[0])).sum()
+
+    pooled = frame.standardized(np.vstack(few))[0].T
+    if seed := find_peak(pooled, log_gaussian(pooled), 1):
+        for points, own in zip(few, fits, strict=True):
+            draws = in_frame(points, own)
+            peak = fit_peak(seed, *draws)
+            if peak.log_ratio(*draws).sum() > EVIDENCE:
+                change += peak.log_ratio(*in_frame(x, own))
+    return change

@@ -65,7 +65,8 @@ CURVATURE_BIAS = 1.0
 #: A mixture follows a smooth shape in several columns only roughly, and like factors err alike. Its
 #: squared bias is this many times its variance.
 MIXTURE_BIAS = 1.0
-#: The factors' common shape has errors of its own, so it may differ by this many standard errors.
+#: A second opinion from the pooled draws has errors of its own, so it may differ by this many
+#: standard errors.
 COMMON_NOISE = 2.0
 #: Mass this many standard deviations from the product's mean is no mere tail of a smooth fit, if
 #: there is this much of it. A Gaussian has 2e-9 there for each column.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from pmc_ref._stats.overlap import (
 from pmc_ref.errors import OverlapError, PMCError, Remedy
 from pmc_ref.fusion._blocks import common_blocks
 from pmc_ref.fusion._bounds import natural_bounds
-from pmc_ref.fusion._common import FittedDraws, fit_common_shape
+from pmc_ref.fusion._common import FittedDraws, second_opinions
 from pmc_ref.fusion._constants import FEWEST_DRAWS, HALFWAY_FACTORS, MOST_HELD_BACK, MOST_UNSEEN
 from pmc_ref.fusion._integrate import LogDensity, NoMassError, integrate
 from pmc_ref.fusion._points import WeightedPoints
@@ -43,7 +43,7 @@ def multiply(
 ) -> Product:
     """Integrate the product of the fitted and the `known` log densities, or refuse it.
 
-    If the summaries' own draws are at hand as `samples`, their common shape is a second opinion.
+    If the summaries' own draws are at hand as `samples`, they give `second_opinions`.
     """
     integrand = Integrand(summaries, known, shared_prior)
     names, clouds = summaries[0].names, integrand.clouds
@@ -58,9 +58,9 @@ def multiply(
         points = integrand.integrate(rng, max(min(worths), plenty))
         box = np.array([np.max([c.low for c in clouds], 0), np.min([c.high for c in clouds], 0)])
         overlap = require_overlap(clouds, points.mean(points.x))
-        # On a line, the flexible splines already show what the factors share.
-        common = fit_common_shape(samples, rng) if samples and summaries[0].dim > 1 else {}
-        uncertainty = FitUncertainty(integrand.factors, integrand.share, box, points, common)
+        fits = [partial(f.fit.log_density, share=integrand.share) for f in integrand.factors]
+        opinions = second_opinions(samples, fits, points.x, rng)
+        uncertainty = FitUncertainty(integrand.factors, integrand.share, box, points, opinions)
         _require_draws_nearby(uncertainty.unseen @ points.weights)
         if known or integrand.prior:
             _require_proper(integrand, points)

@@ -16,7 +16,6 @@ from scipy import special
 from pmc_ref._core.checks import Array
 from pmc_ref._stats.means import UNSEEN_EVENTS, effective_draws
 from pmc_ref.fusion import _constants as constants
-from pmc_ref.fusion._common import Moved
 from pmc_ref.fusion._fit import Fit
 from pmc_ref.fusion._points import WeightedPoints
 from pmc_ref.fusion._splines import Spline, hats
@@ -52,7 +51,7 @@ class FitUncertainty:
     """The fits' share of the error of means over the product's weighted `points`.
 
     `share` is how far the product was moved towards the flexible fits. `box` is the range that
-    all factors' draws have in common. `common` has the common shape of those factors that it fits.
+    all factors' draws have in common. `opinions` are other fits' changes to the log density there.
     """
 
     def __init__(
@@ -61,15 +60,11 @@ class FitUncertainty:
         share: float,
         box: Array,
         points: WeightedPoints,
-        common: dict[int, Moved],
+        opinions: Sequence[Array],
     ) -> None:
         self.factors, self.share, self.box, self.points = factors, share, box, points
-        changes = (
-            shape.log_density(points.x) - factors[k].fit.log_density(points.x, share)
-            for k, shape in common.items()
-        )
-        #: The points' weights if those factors had the common shape.
-        self.common_weights = special.softmax(points.log_weights + sum(changes))
+        #: What each opinion would add to the points' weights.
+        self.changes = [special.softmax(points.log_weights + o) - points.weights for o in opinions]
         #: Whether each factor has no draws near each point, ``(K, n)``.
         self.unseen = np.array([fit.unseen(points.x[:, order]) for fit, order, _ in factors])
 
@@ -95,10 +90,11 @@ class FitUncertainty:
         return self._in_all(deviations) + unseen**2, bool(excess.any())
 
     def _in_all(self, deviations: Array) -> Array:
-        """Return the variance from the fits, and from a common shape that clearly disagrees."""
+        """Return the variance from the fits, and from a second opinion that clearly disagrees."""
         own = self._from_fits(deviations) + (self._far_excess @ deviations) ** 2
-        shift = (self.common_weights - self.points.weights) @ deviations
-        return np.asarray(own + np.maximum(shift**2 - constants.COMMON_NOISE**2 * own, 0))
+        squares = [(change @ deviations) ** 2 for change in self.changes]
+        allowed = constants.COMMON_NOISE**2 * own
+        return np.asarray(own + np.max([allowed, *squares], axis=0) - allowed)
 
     @cached_property
     def _far_excess(self) -> Array:
