@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from pmc_ref import validate
+from pmc_ref import fusion, validate
 from pmc_ref.cli import demo, main
 from pmc_ref.cli._targets import parse_target
 from tests.stan_files import stan_text
@@ -83,6 +83,15 @@ def test_combine_matches_the_exact_product(estimator, run, shards):
     assert (result["columns"], result["estimator"]) == (["mu", "σ"], estimator)
     assert matches(result, shards)
     assert not matches(result, stats.norm([0.5, 10], shards.std()))
+
+
+def test_combine_on_draws_is_fuse_which_looks_at_them_together(run, rng):
+    samples = rng.gamma(5, size=(3, 500, 2))
+    for k, x in enumerate(samples):
+        np.save(f"{k}.npy", x)
+    result = run("combine 0.npy 1.npy 2.npy --estimator fusion --seed 3 --json")
+    expected = fusion.estimate(list(samples), rng=np.random.default_rng(3))
+    assert result["mean"]["stderr"] == pytest.approx(expected.stderr)
 
 
 def test_combine_prints_grouping_prior_and_table(run, shards):

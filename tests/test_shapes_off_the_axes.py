@@ -88,7 +88,7 @@ def test_a_shared_peak_inside_the_bulk(estimate, rng):
         assert not covers(result, 0)
 
 
-@pytest.mark.parametrize(("p", "narrow"), [(2, 1), (3, 1), (3, 3), (8, 8)])
+@pytest.mark.parametrize(("p", "narrow"), [(2, 1), (3, 1), (5, 1), (3, 3), (8, 8)])
 def test_a_turned_peak_or_ridge_is_found(p, narrow, rng):
     rotation = stats.ortho_group.rvs(p, random_state=rng)
     z = with_peak(6000, p, narrow, 0.03, rng) @ rotation
@@ -96,6 +96,12 @@ def test_a_turned_peak_or_ridge_is_found(p, narrow, rng):
     assert len(peak.axes) == narrow
     assert agrees(peak.sd, 0.03, 0.03 / np.sqrt(300 * narrow))  # twice the variance of 300 draws
     assert agrees(peak.share, 0.05, np.sqrt(0.05 / 6000))
+
+
+def test_a_small_peak_is_found_wherever_its_draws_stand_in_the_list(rng):
+    z = rng.normal(size=(3000, 5))
+    z[1:600:20] = 0.3 + 0.02 * z[1:600:20]  # no even stride through the draws meets them
+    assert agrees(find_peak(z, log_gaussian(z), 1).centre, 0.3, 0.02 / np.sqrt(30))
 
 
 def test_gaussian_draws_seldom_show_a_peak_even_if_they_stick(rng):

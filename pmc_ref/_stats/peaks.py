@@ -99,7 +99,8 @@ def distinct_rows(x: Array, count: float) -> NDArray[np.intp]:
     A chain that lingers would otherwise make a peak of its own.
     """
     rows = np.sort(np.unique(x.sum(axis=1), return_index=True)[1])
-    return np.take(rows, np.linspace(0, len(rows) - 1, int(min(count, len(rows))), dtype=int))
+    spaced = np.linspace(0, len(rows) - 1, int(min(count, len(rows))), dtype=int)
+    return np.asarray(rows[spaced])
 
 
 def ridge_direction(z: Array) -> Array:

@@ -1,0 +1,116 @@
+"""Features that are faint in each factor, and plain in all their draws together."""
+
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from pmc_ref import OverlapError, fusion, product
+from pmc_ref._stats.peaks import log_gaussian
+from pmc_ref.fusion._common import FittedDraws, second_opinions
+from pmc_ref.fusion._plane import fit_plane
+from tests.tolerance import agrees, covers
+
+
+def with_bump(size, p, narrow, share, centre, sd, rng):
+    """Return N(0, I), with a share of the draws about `centre` in the first `narrow` columns."""
+    x = rng.normal(size=(size, p))
+    rows = rng.random(size) < share
+    x[rows, :narrow] = centre + sd * x[rows, :narrow]
+    return x
+
+
+def mean_on_a_line(share, centre, sd, count):
+    u = np.linspace(-6, 6, 20_001)
+    density = (1 - share) * stats.norm.pdf(u) + share * stats.norm.pdf(u, centre, sd)
+    return np.average(u, weights=density**count)
+
+
+@pytest.mark.parametrize("estimate", [product.estimate, fusion.estimate])
+def test_a_thin_slanted_ridge_in_five_columns(estimate, rng):
+    rotation = stats.ortho_group.rvs(5, random_state=rng)
+    samples = [with_bump(3000, 5, 1, 0.03, 1.5, 0.02, rng) @ rotation for _ in range(3)]
+    with suppress(OverlapError):
+        result = estimate(samples, lambda x: x @ rotation[0], rng=rng)
+        assert covers(result, mean_on_a_line(0.03, 1.5, 0.02, 3))
+        assert not covers(result, 2.5)
+
+
+@pytest.mark.parametrize("estimate", [product.estimate, fusion.estimate])
+def test_ten_factors_share_a_bump_that_none_can_show(estimate, rng):
+    """Each has 3% of its draws at half a standard deviation out. Its tenth power takes over."""
+    samples = [with_bump(1500, 3, 3, 0.03, 0.3, 0.3, rng) for _ in range(10)]
+    grid = np.stack(np.meshgrid(*[np.linspace(-1.5, 1.5, 61)] * 3), axis=-1).reshape(-1, 3)
+    parts = [stats.norm.pdf(grid, *law).prod(axis=1) for law in [(0, 1), (0.3, 0.3)]]
+    truth = np.average(grid.sum(axis=1), weights=(0.97 * parts[0] + 0.03 * parts[1]) ** 10)
+    with suppress(OverlapError):
+        assert covers(estimate(samples, lambda x: x.sum(axis=1), rng=rng), truth)
+    gaussian = fusion.gaussian_product(samples).mean.sum()
+    assert not agrees(gaussian, truth, np.sqrt(3 / 15_000))
+
+
+def test_the_pooled_draws_show_a_ridge_that_no_summary_holds(rng):
+    """The ridge adds about 5 to one factor's log likelihood, and 60 to that of all twelve."""
+    across = np.array([[0.8, 0.6], [-0.6, 0.8]])
+    samples = [with_bump(2000, 2, 1, 0.03, 0.7, 0.12, rng) @ across for _ in range(12)]
+    truth = mean_on_a_line(0.03, 0.7, 0.12, 12)
+    with suppress(OverlapError):  # the honest error bar is worth only a few draws
+        assert covers(fusion.estimate(samples, lambda x: x @ across[0], rng=rng), truth)
+    gaussian = fusion.gaussian_product(samples).mean @ across[0]
+    assert not agrees(gaussian, truth, np.sqrt(1 / 24_000))
+
+
+def test_a_ridge_is_lent_to_the_fits_that_lack_it(rng):
+    """The first fit is exact, the second misses the ridge, and the third factor has none."""
+    shares, x = (0.1, 0.1, 0), np.array([[1.5, 0], [0, 0]])
+
+    def exact(x):
+        ridge = stats.norm.pdf(x[:, 0], 1.5, 0.03) / stats.norm.pdf(x[:, 0])
+        return log_gaussian(x) + np.log(0.9 + 0.1 * ridge)
+
+    samples = [FittedDraws(with_bump(4000, 2, 1, s, 1.5, 0.03, rng), 4000, 0) for s in shares]
+    change = second_opinions(samples, [exact, log_gaussian, log_gaussian], x, rng)[1]
+    height = np.diff(exact(x) - log_gaussian(x))
+    error = np.sqrt(3 / 400)  # in the log of the share and of the width, from 400 draws
+    assert agrees(np.diff(change), height, error)
+    assert not agrees(np.diff(change), 2 * height, error)
+
+
+def test_gaussian_factors_get_no_wider_error_bar_from_being_pooled(rng):
+    def ratio():
+        samples = [rng.normal(0.3 * rng.normal(size=2), size=(500, 2)) for _ in range(4)]
+        fused = fusion.fuse(samples, rng=rng)
+        apart = fusion.combine(fused.summaries, rng=rng).estimate()
+        return (fused.estimate().stderr / apart.stderr).max()
+
+    widened = sum(ratio() > 1.3 for _ in range(12))
+    assert widened <= stats.binom.isf(1e-7, 12, 0.02)
+
+
+def ring_among_gaussians(size, rng):
+    z = rng.normal(size=(size, 5))
+    radii = stats.lognorm(0.15, scale=1.4).rvs(size, rng)
+    z[:, :2] *= (radii / np.linalg.norm(z[:, :2], axis=1))[:, None]
+    return z
+
+
+def test_a_mixture_in_a_plane_finds_that_plane(rng):
+    rotation = stats.ortho_group.rvs(5, random_state=rng)
+    mixture, _ = fit_plane(ring_among_gaussians(3000, rng) @ rotation, 3000, -np.inf)
+    means = mixture.means @ rotation.T
+    # A Gaussian column's slope on the ring is known at least as well as by least squares.
+    assert agrees(means[:, 2:], 0, 2 / np.sqrt(3000))
+    assert not agrees(means[:, :2], 0, 2 / np.sqrt(3000))
+
+
+def test_fusion_keeps_the_product_out_of_a_ring_among_other_columns(rng):
+    rotation = stats.ortho_group.rvs(5, random_state=rng)
+    samples = [
+        x @ rotation for x in [ring_among_gaussians(3000, rng), *rng.normal(size=(5, 3000, 5))]
+    ]
+    r = np.linspace(0.3, 3, 5000)
+    weights = special.softmax(stats.lognorm(0.15, scale=1.4).logpdf(r) - 5 * r**2 / 2)
+    result = fusion.estimate(samples, lambda x: ((x @ rotation[:2].T) ** 2).sum(axis=1), rng=rng)
+    assert covers(result, weights @ r**2)
+    assert not covers(result, 2 / 6)  # which Gaussians would give
