@@ -88,6 +88,15 @@ def test_gaussian_factors_get_no_wider_error_bar_from_being_pooled(rng):
     assert widened <= stats.binom.isf(1e-7, 12, 0.02)
 
 
+def test_draws_on_a_bound_can_be_pooled(rng):
+    """Beta(1, 9) in two columns, twice, is Beta(1, 17). Its pooled draws crowd at the corner."""
+    samples = rng.beta(1, 9, size=(2, 3000, 2))
+    samples[:, 0, 0] = 0
+    result = fusion.estimate(list(samples), rng=rng, bounds=(0, 1))
+    assert covers(result, 1 / 18)
+    assert not covers(result, 1 / 10)
+
+
 def ring_among_gaussians(size, rng):
     z = rng.normal(size=(size, 5))
     radii = stats.lognorm(0.15, scale=1.4).rvs(size, rng)

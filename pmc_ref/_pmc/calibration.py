@@ -22,7 +22,7 @@ HOLE, CLEAR_HOLE = 1.0, 2.5
 #: A peak off the axes, as the root of its χ² divergence over all the factors.
 PEAK = 0.8
 #: Axes whose chi-squared distances from a Gaussian add up to less than this show no false peak.
-NEARLY_GAUSSIAN = 0.02
+GAUSSIAN_AXES = 0.02
 #: Correlation between the axes. It biases only the fits that take them for independent.
 CORRELATION = 2.0
 #: Error in the axes themselves, which biases the same fits. The random products as a whole would

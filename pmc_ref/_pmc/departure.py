@@ -95,7 +95,7 @@ def departure(
         for_peak.append((whitened, whitener @ centre))
     pairs, skew, kurtosis, radial = np.stack(cumulants, axis=1)
     # Ranks flatten a peak's shadow on each axis, so do without them if the axes look Gaussian.
-    if (distance - 2 * chance).mean(axis=0).sum() < calibration.NEARLY_GAUSSIAN:
+    if (distance - 2 * chance).mean(axis=0).sum() < calibration.GAUSSIAN_AXES:
         for_peak = list(map(_standardized, factors.along(directions)))
     peak, peak_width = shared_peak(factors, for_peak)
     noise = (p - 1) * chance

@@ -28,8 +28,9 @@ def fuse(
 ) -> Product:
     r"""Return the product :math:`\pi^* \propto \pi_1 \cdots \pi_K` of factors given by draws.
 
-    It runs `summarize` on each factor and `combine` on the results. The arguments are those of
-    `estimate`; use this form to ask one product several questions, or to draw from it.
+    It does what `summarize` on each factor and `combine` on the results would. As it has all the
+    draws, its error bars also allow for features that only show in them together. The arguments
+    are those of `estimate`; use this form to ask one product several questions, or to draw from it.
 
     References
     ----------

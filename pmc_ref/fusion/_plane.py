@@ -22,8 +22,11 @@ ROUGH = 4
 def fit_plane(x: Array, effective: float, needed: float) -> tuple[Mixture, float]:
     """Do as `fit_mixture`, with components that differ only in the least Gaussian plane."""
     whole, p = gaussian(x), x.shape[1]
-    z, parameters = whole.standardized(x)[0].T, comb(p + 2, 2)
+    parameters = comb(p + 2, 2)
     most = int(min(effective / 2, MOST_PARAMETERS) / parameters)  # the tilt frees them all again
+    if most < 2:
+        return whole, -np.inf
+    z = whole.standardized(x)[0].T
     # A rough mixture is enough to aim the plane, and shows whether a fine one could gain enough.
     frame, gain_needed = _least_gaussian(z), needed - whole.log_density(x).mean()
     standard = -1 - np.log(2 * np.pi)  # the mean log density of whitened draws in a plane

@@ -16,7 +16,7 @@ from pmc_ref._stats.weights import unweighted
 from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.fusion import _storage
 from pmc_ref.fusion._blocks import Blocks
-from pmc_ref.fusion._bounds import Bounds, as_bounds
+from pmc_ref.fusion._bounds import Bounds, as_bounds, off_edges
 from pmc_ref.fusion._common import FittedDraws
 from pmc_ref.fusion._fit import Fit, fit_density
 from pmc_ref.fusion._stored import IN_WORDS, Usage, fit_stored, require_convention
@@ -122,7 +122,8 @@ def summarize(
        law, or under a spline of the log density.
     2. Use a spline of the distance from the centre instead, if it fits better.
     3. Tilt a Gaussian by score matching, keeping the levels of :math:`T` that the draws call for.
-    4. Use a mixture instead, if it predicts the draws better by Akaike's criterion.
+    4. Use a mixture instead, in all directions or in the least Gaussian plane, if it predicts the
+       draws better by Akaike's criterion.
 
     The summary also records richer fits, and what each block of draws did to every fit.
 
@@ -199,8 +200,9 @@ def fit_summary(
     if chains.log_density_given:
         fit, stored = fit_stored(chains, limits, fit, effective, run, rng)
     summary = Summary(draws.names, limits, n, effective, _blur(cloud), fit, run, stored)
+    inside = np.column_stack(list(map(off_edges, draws.points.T, *fit.warp.support.T, strict=True)))
     # No fit to draws alone can compete with one to their log densities.
-    return summary, FittedDraws(draws.points, effective, np.inf if stored == "used" else score)
+    return summary, FittedDraws(inside, effective, np.inf if stored == "used" else score)
 
 
 def _blur(cloud: Cloud) -> Cloud:
