@@ -21,8 +21,9 @@ HIDDEN_SHAPE, SEARCH_CHANCE = 2.7, 3.0
 HOLE, CLEAR_HOLE = 1.0, 2.5
 #: A peak off the axes, as the root of its χ² divergence over all the factors.
 PEAK = 0.8
-#: Axes whose chi-squared distances from a Gaussian add up to less than this show no false peak.
-GAUSSIAN_AXES = 0.02
+#: Axes whose chi-squared distances from a Gaussian add up to less than this are searched for a
+#: peak as they are. Stronger shapes would pass for one, and are first removed by taking ranks.
+GAUSSIAN_AXES = 0.05
 #: Correlation between the axes. It biases only the fits that take them for independent.
 CORRELATION = 2.0
 #: Error in the axes themselves, which biases the same fits. The random products as a whole would

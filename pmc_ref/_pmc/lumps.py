@@ -13,7 +13,7 @@ from pmc_ref._core.checks import Array
 from pmc_ref._pmc import calibration
 from pmc_ref._pmc.factors import Factors
 from pmc_ref._stats.mixtures import Mixture
-from pmc_ref._stats.peaks import distinct_rows, find_peak, log_gaussian
+from pmc_ref._stats.peaks import Peak, distinct_rows, find_peak, log_gaussian
 
 #: The search for a peak pools about this many numbers.
 POOLED_NUMBERS = 100_000
@@ -66,14 +66,24 @@ def shared_peak(factors: Factors, whitened: Sequence[tuple[Array, Array]]) -> tu
     z = np.vstack([scores.T[kept] for (scores, _), kept in zip(whitened, rows, strict=True)])
     if not (peak := find_peak(z, log_gaussian(z), 1)):
         return 0.0, 1.0
-    # Sample the product that Gaussians would have, and the place where the peak falls in it.
+    # Wherever it is, it stands for a shape that no fit follows, such as the rim of a ring. One
+    # within the product is raised to the power K in full, and a wider one only tilts it.
+    width = peak.sd * np.sqrt(count)
+    power = count**2 / (1 + (count - 1) * min(width, 1) ** 2)
+    as_shape = power * peak.divergence(z, log_gaussian(z))
+    return min(max(as_shape, peak.certainty * _moved_by(peak, centres)), 1), width
+
+
+def _moved_by(peak: Peak, centres: Array) -> float:
+    """Return the χ² divergence by which the peak itself moves a product of Gaussians, up to 1."""
+    # Sample that product about its centre, and the places where the factors' peaks fall in it.
+    count, p = centres.shape
     plain, along = np.eye(p) / count, peak.axes.T @ peak.axes
-    place = peak.centre @ peak.axes - along @ centres.mean(axis=0)
-    covs = np.array([plain, plain + (peak.sd**2 / 2 - 1 / count) * along])
-    both = Mixture(np.full(2, 0.5), np.array([np.zeros(p), place]), covs)
+    means = np.vstack([np.zeros(p), peak.centre @ peak.axes - centres @ along])
+    covs = np.array([plain, *[plain + (peak.sd**2 - 1 / count) * along] * count])
+    both = Mixture(np.r_[0.5, np.full(count, 0.5 / count)], means, covs)
     y = both.sample(PEAK_POINTS, rng=np.random.default_rng(0))  # any points will do
     without = special.log_softmax(log_gaussian(y * np.sqrt(count)) - both.log_density(y))
     rises = (peak.log_ratio(centre + y, log_gaussian(centre + y)) for centre in centres)
     with_peak = special.log_softmax(without + sum(rises))
-    divergence = np.expm1(min(special.logsumexp(2 * with_peak - without), np.log(2)))
-    return peak.certainty * max(divergence, 0), peak.sd * np.sqrt(count)
+    return float(np.expm1(min(special.logsumexp(2 * with_peak - without), np.log(2))))
