@@ -17,7 +17,7 @@ from pmc_ref._stats.blocks import run_length
 from pmc_ref._stats.mixtures import gaussian
 from pmc_ref._stats.peaks import distinct_rows, find_peak, fit_peak, log_gaussian
 from pmc_ref.fusion._blocks import Blocks
-from pmc_ref.fusion._constants import ALIKE, EVIDENCE
+from pmc_ref.fusion._constants import EVIDENCE
 from pmc_ref.fusion._fit import SEARCH_SIZE, fit_density
 from pmc_ref.fusion._integrate import LogDensity
 
@@ -72,7 +72,7 @@ def _common_shape(
     for sample, own, z, mean, w in zip(samples, fits, standard, means, whiteners, strict=True):
         common = fit.log_density(z, 0.0).mean() - log_total + np.linalg.slogdet(w)[1]
         gain = sample.effective * (common - sample.score) - comb(p + 2, 2)
-        if gain > -EVIDENCE - ALIKE * sample.effective:
+        if gain > -EVIDENCE:
             change += fit.log_density((x - mean) @ w.T, 0.0) - own(x)
             total += gain
     return change * (total > EVIDENCE)

@@ -23,9 +23,6 @@ MILD_DIVERGENCE = 0.05
 CROSS_KURTOSIS_SHARE = 0.1
 #: This share of what a polynomial is expected to miss counts against its log likelihood.
 REMAINDER_PRICE = 0.25
-#: A factor may have the common shape if its own fit is not clearly better by this divergence, which
-#: is about how closely the fits are normalised.
-ALIKE = 0.005
 #: The cubic terms of different factors are pooled if they agree by this many standard errors.
 POOLING_EVIDENCE = 4.0
 
