@@ -14,7 +14,10 @@ from pmc_ref._pmc.axes import MOST_COLUMNS, ExaminedAxis
 from pmc_ref._pmc.factors import Factors
 from pmc_ref._pmc.lumps import hole_depth, shared_peak
 from pmc_ref._pmc.windows import Line
+from pmc_ref._stats.peaks import distinct_rows
 
+#: The search for a peak pools about this many numbers.
+POOLED_NUMBERS = 100_000
 #: One over the variances of the two `_contrasts` of a Gaussian.
 _ODD, _EVEN = 72 / (8 * 3**0.5 - 9), 48 / (16 * 3**0.5 - 27)
 
@@ -81,9 +84,11 @@ def departure(
         excess = average(reach**2 * (squares - noise)) - threshold * scatter
         return np.asarray(excess.clip(0))
 
+    # Ranks flatten a peak's shadow on each axis, so its search does without them if it can.
+    needs_ranks = (distance - 2 * chance).mean(axis=0).sum() >= calibration.GAUSSIAN_AXES
     cumulants, hole, for_peak = [], 0.0, []
-    for k, effective in enumerate(factors.effective):
-        scores, centre = _normal_scores(lines, k)
+    for k, u in enumerate(factors.along(directions)):
+        effective, (scores, centre) = factors.effective[k], _normal_scores(lines, k)
         correlations = scores @ scores.T / scores.shape[1]
         whitener = inverse_root(correlations)
         whitened = whitener @ scores
@@ -92,12 +97,13 @@ def departure(
             _cumulants(correlations, third, fourth, np.mean(scores[0] ** 4), effective)
         )
         hole += hole_depth(whitened, fourth, whitener @ centre, effective, len(factors))
-        for_peak.append((whitened, whitener @ centre))
+        # Copies of a draw differ in rank, so they are told by the draws themselves.
+        size = min(effective, POOLED_NUMBERS / (p * len(factors)) + 2)
+        rows = distinct_rows(factors.points[k], size)
+        z, middle = (whitened, whitener @ centre) if needs_ranks else _whitened(u)
+        for_peak.append((z[:, rows], middle))
     pairs, skew, kurtosis, radial = np.stack(cumulants, axis=1)
-    # Ranks flatten a peak's shadow on each axis, so do without them if the axes look Gaussian.
-    if (distance - 2 * chance).mean(axis=0).sum() < calibration.GAUSSIAN_AXES:
-        for_peak = list(map(_standardized, factors.along(directions)))
-    peak, peak_width = shared_peak(factors, for_peak)
+    peak, peak_width = shared_peak(for_peak)
     noise = (p - 1) * chance
     # Skews of one sign add up over the factors. Others count only where the product is off centre.
     shared = (np.sqrt(weights) * skew).sum(axis=0) ** 2 - threshold**2 * average(2 * noise)
@@ -189,7 +195,7 @@ def _normal_scores(lines: Sequence[Line], k: int) -> tuple[Array, Array]:
     return scores, by_rank.take([line.sorted[k].searchsorted(0) for line in lines], mode="clip")
 
 
-def _standardized(u: Array) -> tuple[Array, Array]:
+def _whitened(u: Array) -> tuple[Array, Array]:
     """Return one factor's whitened coordinates ``(p, n)``, and those of the product's centre."""
     mean, whitener = u.mean(axis=1), inverse_root(np.cov(u))
     return whitener @ (u - np.c_[mean]), -whitener @ mean

@@ -1,7 +1,7 @@
 """Holes and peaks in the factors, which no moment shows and no axis passes through.
 
-Both are looked for in the normal scores of the draws' ranks along the axes. Those are Gaussian
-whenever the global fits or the windows are exact.
+Both are looked for in coordinates that are Gaussian whenever the global fits or the windows are
+exact, such as the normal scores of the draws' ranks along the axes.
 """
 
 from collections.abc import Sequence
@@ -11,12 +11,9 @@ from scipy import special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._pmc import calibration
-from pmc_ref._pmc.factors import Factors
 from pmc_ref._stats.mixtures import Mixture
-from pmc_ref._stats.peaks import Peak, distinct_rows, find_peak, log_gaussian
+from pmc_ref._stats.peaks import Peak, find_peak, log_gaussian
 
-#: The search for a peak pools about this many numbers.
-POOLED_NUMBERS = 100_000
 #: What a peak does to the product is found from this many points, to a few percent.
 PEAK_POINTS = 2000
 
@@ -53,17 +50,14 @@ def _shortfall(squares: Array, centre: Array, effective: float, count: int) -> f
     return float(max(shortfall**2 - calibration.CLEAR_HOLE**2 * noise[i], 0))
 
 
-def shared_peak(factors: Factors, whitened: Sequence[tuple[Array, Array]]) -> tuple[float, float]:
+def shared_peak(whitened: Sequence[tuple[Array, Array]]) -> tuple[float, float]:
     """Return the χ² divergence that any peak adds to the product, up to 1, and its width there.
 
-    `whitened` holds each factor's uncorrelated scores ``(p, n)``, and the product's centre in them.
-    The draws are pooled, as a peak that the factors share matters most.
+    `whitened` holds each factor's independent draws ``(p, n)``, and the product's centre among
+    them. They are pooled, as a peak that the factors share matters most.
     """
-    count, p, centres = len(factors), factors.dim, np.array([centre for _, centre in whitened])
-    sizes = np.minimum(factors.effective, POOLED_NUMBERS / (p * count) + 2)
-    # Copies of a draw differ in rank, so they are told by the draws themselves.
-    rows = map(distinct_rows, factors.points, sizes, strict=True)
-    z = np.vstack([scores.T[kept] for (scores, _), kept in zip(whitened, rows, strict=True)])
+    z, count = np.hstack([draws for draws, _ in whitened]).T, len(whitened)
+    centres = np.array([centre for _, centre in whitened])
     if not (peak := find_peak(z, log_gaussian(z), 1)):
         return 0.0, 1.0
     # Wherever it is, it stands for a shape that no fit follows, such as the rim of a ring. One

@@ -58,7 +58,7 @@ def _common_shape(
     step = -(-sum(z.size for z in standard) // POOLED_NUMBERS)
     kept = [z[::step] for z in standard]
     effective = sum(min(len(z), s.effective) for z, s in zip(kept, samples, strict=True))
-    if effective <= max(s.effective for s in samples):
+    if effective <= max(s.effective for s in samples):  # the pool would show nothing new
         return np.zeros(len(x))
     pooled = np.vstack(kept)
     pooled = (pooled - pooled.mean(axis=0)) @ inverse_root(np.cov(pooled.T, ddof=0))  # if thinned

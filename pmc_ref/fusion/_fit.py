@@ -146,7 +146,8 @@ def fit_density(
     if smooth and p > 2:
         worth_trying, handicap = fit.remainder > MILD_DIVERGENCE / 10, MILD_DIVERGENCE
     else:
-        worth_trying, handicap = fit.model.is_dependent or len(fit.warp.splines) == p <= 2, 0.0
+        is_all_splines = p <= 2 and len(fit.warp.splines) == p
+        worth_trying, handicap = is_all_splines or fit.model.is_dependent, 0.0
     # Only a mixture can follow a peak. If it loses all the same, the error bar must allow for that.
     peak, divergence = _missed_peak(fit, log_total, few, searched)
     if peak is not None:
@@ -155,19 +156,33 @@ def fit_density(
     if worth_trying:
         z, log_jacobian = edges(few)
         needed = score + margin - log_jacobian.mean()
-        rivals = [(*fit_mixture(z, searched, needed + handicap, peak), handicap)]
-        if p > 2:  # one that is Gaussian off a plane needs no handicap, as in two columns
-            rivals.append((*fit_plane(z, searched, needed), 0.0))
-        winners = [(s, m) for m, s, extra in rivals if len(m.weights) > 1 and s > needed + extra]
-        if winners:
-            likelihood, mixture = max(winners, key=lambda winner: winner[0])
+        if found := _best_mixture(z, searched, needed, handicap, peak):
+            mixture, likelihood = found
             warped = replace(blocks, z=edges(x)[0])
             model, richer = fit_tilt(mixture, warped)
             outline = _outline(few, mixture.evaluate(z)[1])
             fit = Fit(edges, model, richer, (), 0.0, _floor(model, warped.z), outline)
-            log_total = mixture.weights @ model.coefficients[: len(mixture.weights)]  # mean tilt
-            return Scored(fit, likelihood + log_jacobian.mean(), float(log_total))
+            mean_tilt = mixture.weights @ model.coefficients[: len(mixture.weights)]
+            return Scored(fit, likelihood + log_jacobian.mean(), float(mean_tilt))
     return Scored(fit, score, log_total)
+
+
+def _best_mixture(
+    z: Array, effective: float, needed: float, handicap: float, peak: Array | None
+) -> tuple[Mixture, float] | None:
+    """Return the best mixture whose score passes `needed`, and that score.
+
+    One that varies in all columns must pass it by the `handicap`. One in a plane need not.
+    """
+    best = None
+    mixture, score = fit_mixture(z, effective, needed + handicap, peak)
+    if len(mixture.weights) > 1 and score > needed + handicap:
+        best = mixture, score
+    if z.shape[1] > 2:
+        mixture, score = fit_plane(z, effective, needed)
+        if len(mixture.weights) > 1 and score > (best[1] if best else needed):
+            best = mixture, score
+    return best
 
 
 def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generator) -> Scored:

@@ -1,9 +1,8 @@
 """A mixture for a factor that is Gaussian in all directions but two.
 
 A ring or a cusp in one plane needs many components. In all p columns each would cost about p² / 2
-parameters, but in the plane it costs six. This is non-Gaussian component analysis (Blanchard and
-others, 2006). Here `z` ``(n, p)`` holds whitened draws, and a `frame` is a rotation whose first two
-rows span the plane.
+parameters, but in the plane it costs six. Here `z` ``(n, p)`` holds whitened draws, and a `frame`
+is a rotation whose first two rows span the plane.
 """
 
 from math import comb

@@ -51,7 +51,8 @@ class FitUncertainty:
     """The fits' share of the error of means over the product's weighted `points`.
 
     `share` is how far the product was moved towards the flexible fits. `box` is the range that
-    all factors' draws have in common. `opinions` are other fits' changes to the log density there.
+    all factors' draws have in common. Each of the `opinions` is what another fit would add to the
+    log density at the points.
     """
 
     def __init__(
