@@ -7,8 +7,10 @@ import pytest
 from scipy import special, stats
 
 from pmc_ref import OverlapError, fusion, product
+from pmc_ref._stats.mixtures import gaussian
 from pmc_ref._stats.peaks import log_gaussian
 from pmc_ref.fusion._common import FittedDraws, second_opinions
+from pmc_ref.fusion._fit import _best_mixture
 from pmc_ref.fusion._plane import fit_plane
 from tests.tolerance import agrees, covers
 
@@ -111,6 +113,15 @@ def test_a_mixture_in_a_plane_finds_that_plane(rng):
     # A Gaussian column's slope on the ring is known at least as well as by least squares.
     assert agrees(means[:, 2:], 0, 2 / np.sqrt(3000))
     assert not agrees(means[:, :2], 0, 2 / np.sqrt(3000))
+
+
+def test_a_mixture_in_a_plane_is_kept_only_if_the_rest_is_gaussian(rng):
+    def wins(z):
+        needed = gaussian(z).log_density(z).mean()
+        return _best_mixture(z, len(z), needed, handicap=10, peak=None) is not None
+
+    assert wins(ring_among_gaussians(3000, rng))
+    assert not wins(rng.normal(size=(3000, 5)) * rng.choice([1, 3], size=(3000, 1)))
 
 
 def test_fusion_keeps_the_product_out_of_a_ring_among_other_columns(rng):

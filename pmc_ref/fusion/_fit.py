@@ -172,17 +172,15 @@ def _best_mixture(
 ) -> tuple[Mixture, float] | None:
     """Return the best mixture whose score passes `needed`, and that score.
 
-    One that varies in all columns must pass it by the `handicap`. One in a plane need not.
+    One that varies in all columns must pass it by the `handicap`. One in a plane need not, but it
+    must beat that one too, or the factor is not Gaussian off the plane.
     """
-    best = None
     mixture, score = fit_mixture(z, effective, needed + handicap, peak)
-    if len(mixture.weights) > 1 and score > needed + handicap:
-        best = mixture, score
     if z.shape[1] > 2:
-        mixture, score = fit_plane(z, effective, needed)
-        if len(mixture.weights) > 1 and score > (best[1] if best else needed):
-            best = mixture, score
-    return best
+        flat, flat_score = fit_plane(z, effective, needed)
+        if len(flat.weights) > 1 and flat_score > max(score, needed):
+            return flat, flat_score
+    return (mixture, score) if len(mixture.weights) > 1 and score > needed + handicap else None
 
 
 def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generator) -> Scored:
