@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 from pmc_ref import OverlapError, fusion, product
+from pmc_ref._stats.echoes import are_echoes
 from pmc_ref._stats.mixtures import gaussian
 from pmc_ref._stats.peaks import log_gaussian
 from pmc_ref.fusion._common import FittedDraws, second_opinions
@@ -88,6 +89,15 @@ def test_gaussian_factors_get_no_wider_error_bar_from_being_pooled(rng):
 
     widened = sum(ratio() > 1.3 for _ in range(12))
     assert widened <= stats.binom.isf(1e-7, 12, 0.02)
+
+
+def test_factors_that_share_a_seed_are_not_pooled(rng):
+    z = rng.normal(size=(2000, 6))
+    samples = [z @ (np.eye(6) + 0.1 * rng.normal(size=(6, 6))) for _ in range(10)]
+    assert are_echoes([*samples[:2], rng.normal(size=(500, 6))]) == [False, True, False]
+    result = fusion.estimate(samples, rng=rng)
+    assert covers(result, 0)
+    assert not covers(result, 0.5)
 
 
 def test_draws_on_a_bound_can_be_pooled(rng):

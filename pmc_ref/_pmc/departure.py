@@ -14,6 +14,7 @@ from pmc_ref._pmc.axes import MOST_COLUMNS, ExaminedAxis
 from pmc_ref._pmc.factors import Factors
 from pmc_ref._pmc.lumps import hole_depth, shared_peak
 from pmc_ref._pmc.windows import Line
+from pmc_ref._stats.echoes import are_echoes
 from pmc_ref._stats.peaks import distinct_rows
 
 #: The search for a peak pools about this many numbers.
@@ -86,7 +87,7 @@ def departure(
 
     # Ranks flatten a peak's shadow on each axis, so its search does without them if it can.
     needs_ranks = (distance - 2 * chance).mean(axis=0).sum() >= calibration.GAUSSIAN_AXES
-    cumulants, hole, for_peak = [], 0.0, []
+    cumulants, hole, for_peak, echoes = [], 0.0, [], are_echoes(factors.points)
     for k, u in enumerate(factors.along(directions)):
         effective, (scores, centre) = factors.effective[k], _normal_scores(lines, k)
         correlations = scores @ scores.T / scores.shape[1]
@@ -97,9 +98,9 @@ def departure(
             _cumulants(correlations, third, fourth, np.mean(scores[0] ** 4), effective)
         )
         hole += hole_depth(whitened, fourth, whitener @ centre, effective, len(factors))
-        # Copies of a draw differ in rank, so they are told by the draws themselves.
+        # Copies of a draw differ in rank, so the draws themselves tell them. An echo adds no draws.
         size = min(effective, POOLED_NUMBERS / (p * len(factors)) + 2)
-        rows = distinct_rows(factors.points[k], size)
+        rows = distinct_rows(factors.points[k], 0 if echoes[k] else size)
         z, middle = (whitened, whitener @ centre) if needs_ranks else _whitened(u)
         for_peak.append((z[:, rows], middle))
     pairs, skew, kurtosis, radial = np.stack(cumulants, axis=1)

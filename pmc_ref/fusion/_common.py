@@ -14,6 +14,7 @@ import numpy as np
 from pmc_ref._core.checks import Array
 from pmc_ref._core.linalg import inverse_root, whitener
 from pmc_ref._stats.blocks import run_length
+from pmc_ref._stats.echoes import are_echoes
 from pmc_ref._stats.mixtures import gaussian
 from pmc_ref._stats.peaks import distinct_rows, find_peak, fit_peak, log_gaussian
 from pmc_ref.fusion._blocks import Blocks
@@ -41,6 +42,8 @@ def second_opinions(
     `fits` are the factors' own log densities, and `x` are the points of their product.
     """
     if not samples or x.shape[1] == 1:  # on a line, the flexible splines already show both
+        return []
+    if any(are_echoes([s.x for s in samples])):  # together they hold no more than one does
         return []
     return [_common_shape(samples, fits, x, rng), _common_peak(samples, fits, x)]
 
