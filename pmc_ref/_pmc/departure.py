@@ -92,16 +92,16 @@ def departure(
         effective, (scores, centre) = factors.effective[k], _normal_scores(lines, k)
         correlations = scores @ scores.T / scores.shape[1]
         whitener = inverse_root(correlations)
-        whitened = whitener @ scores
+        whitened, centre = whitener @ scores, whitener @ centre
         third, fourth = _radial_moments(whitened)
         cumulants.append(
             _cumulants(correlations, third, fourth, np.mean(scores[0] ** 4), effective)
         )
-        hole += hole_depth(whitened, fourth, whitener @ centre, effective, len(factors))
+        hole += hole_depth(whitened, fourth, centre, effective, len(factors))
         # Copies of a draw differ in rank, so the draws themselves tell them. An echo adds no draws.
         size = min(effective, POOLED_NUMBERS / (p * len(factors)) + 2)
         rows = distinct_rows(factors.points[k], 0 if echoes[k] else size)
-        z, middle = (whitened, whitener @ centre) if needs_ranks else _whitened(u)
+        z, middle = (whitened, centre) if needs_ranks else _whitened(u)
         for_peak.append((z[:, rows], middle))
     pairs, skew, kurtosis, radial = np.stack(cumulants, axis=1)
     peak, peak_width = shared_peak(for_peak)

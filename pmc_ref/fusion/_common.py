@@ -71,14 +71,20 @@ def _common_shape(
     fit, _, log_total = fit_density(blocks, np.tile([-np.inf, np.inf], (p, 1)), rng, smooth=False)
 
     # 3. Hold it against each factor's own fit. Both pay for the mean and the covariance.
-    change, total = np.zeros(len(x)), 0.0
+    alike, total = [], 0.0
     for sample, own, z, mean, w in zip(samples, fits, standard, means, whiteners, strict=True):
         common = fit.log_density(z, 0.0).mean() - log_total + np.linalg.slogdet(w)[1]
         gain = sample.effective * (common - sample.score) - comb(p + 2, 2)
         if gain > -EVIDENCE:
-            change += fit.log_density((x - mean) @ w.T, 0.0) - own(x)
+            alike.append((own, mean, w))
             total += gain
-    return change * (total > EVIDENCE)
+
+    # 4. Only if it is clearly better on the whole, put it in the place of those fits.
+    change = np.zeros(len(x))
+    if total > EVIDENCE:
+        for own, mean, w in alike:
+            change += fit.log_density((x - mean) @ w.T, 0.0) - own(x)
+    return change
 
 
 def _common_peak(samples: Sequence[FittedDraws], fits: Sequence[LogDensity], x: Array) -> Array:
@@ -88,12 +94,13 @@ def _common_peak(samples: Sequence[FittedDraws], fits: Sequence[LogDensity], x: 
     """
     most = SEARCH_SIZE / (len(samples) * x.shape[1]) + 2
     few = [s.x[distinct_rows(s.x, min(s.effective, most))] for s in samples]
-    frame, change = gaussian(np.vstack(few)), np.zeros(len(x))
+    together = np.vstack(few)
+    frame, change = gaussian(together), np.zeros(len(x))
 
     def in_frame(points: Array, own: LogDensity) -> tuple[Array, Array]:
         return frame.standardized(points)[0].T, own(points) + np.log(np.diag(frame.roots[0])).sum()
 
-    pooled = frame.standardized(np.vstack(few))[0].T
+    pooled = frame.standardized(together)[0].T
     if seed := find_peak(pooled, log_gaussian(pooled), 1):
         for points, own in zip(few, fits, strict=True):
             draws = in_frame(points, own)
