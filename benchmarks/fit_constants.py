@@ -29,10 +29,10 @@ from pmc_ref.fusion import _constants, _uncertainty
 TABLES = {
     "product": (
         calibration,
-        dict.fromkeys(["SHAPE", "UNSEEN_SHAPE", "SKEWNESS", "KURTOSIS", "HIDDEN_SHAPE"], 0)
+        dict.fromkeys(["SHAPE", "UNSEEN_SHAPE", "SKEWNESS", "KURTOSIS"], 0)
         | dict.fromkeys(["HOLE", "PEAK", "CORRELATION", "MISALIGNMENT"], 0)
         | {"QUADRATIC_SHARE": 1, "GLOBAL_WIDTH": 1e9}
-        | {"LIKENESS": 0, "ACROSS_KINDS": 1, "SURPRISE": 1e-9},
+        | {"UNCOUPLING": 1, "SURPRISE": 1e-9},
     ),
     "fusion": (
         _constants,
@@ -41,7 +41,7 @@ TABLES = {
     ),
 }
 #: These are shares, and cannot exceed 1.
-SHARES = ("QUADRATIC_SHARE", "ACROSS_KINDS")
+SHARES = ("QUADRATIC_SHARE",)
 #: Each standard error by which a problem's worst error passes 3, squared, costs this much.
 TAIL_PRICE = {"product": 4.0, "fusion": 1.0}
 

@@ -30,24 +30,22 @@ def expected_bias(design: Design, departure: Departure) -> Array:
     # The squares of the linear fit's biases. A spike can hold any share of the product.
     shape = calibration.SHAPE**2 * departure.shape + calibration.UNSEEN_SHAPE**2 * departure.chance
     shape = np.maximum(shape, departure.has_spike) + departure.misfit**2
-    dependence = (
-        calibration.SKEWNESS**2 * departure.skewness
-        + calibration.KURTOSIS**2 * departure.kurtosis
-        + calibration.HIDDEN_SHAPE**2 * departure.hidden_shape
-        + calibration.HOLE**2 * departure.hole
-    )
+    moments = calibration.SKEWNESS**2 * departure.skewness
+    moments += calibration.KURTOSIS**2 * departure.kurtosis
+    hole = calibration.HOLE**2 * departure.hole
     peak = calibration.PEAK**2 * departure.peak
     # A local fit keeps a share of them in proportion to its width.
     share = np.minimum(design.widths / calibration.GLOBAL_WIDTH, 1)
     if design.kind == QUADRATIC:
         share *= calibration.QUADRATIC_SHARE
     if design.kind == WINDOWS:  # it takes the axes for independent, however narrow its windows
+        dependence = calibration.UNCOUPLING**2 * moments + hole + peak
         dependence += calibration.CORRELATION**2 * departure.correlation
         dependence += calibration.MISALIGNMENT**2 * departure.misalignment
-        return np.asarray(np.sqrt([share**2 * shape, dependence + peak]))
+        return np.asarray(np.sqrt([share**2 * shape, dependence]))
     # A cell of side w blurs by a variance of w² / 12, which hides any peak narrower than that.
     hidden = 1 - departure.peak_width**2 / (departure.peak_width**2 + design.widths**2 / 12)
-    return np.asarray(np.sqrt([share**2 * shape, share**2 * dependence + hidden**2 * peak]))
+    return np.asarray(np.sqrt([share**2 * shape, share**2 * (moments + hole) + hidden**2 * peak]))
 
 
 def bias_covariance(
@@ -56,13 +54,9 @@ def bias_covariance(
     """Return the covariances ``(2, q, fits, fits)`` of the fits' two biases, for q responses.
 
     `shares` ``(q, p)`` says how much each response depends on each axis, and `spreads`
-    ``(q, fits)`` how much it varies. Fits whose biases are of like size tend to err alike, and more
-    so if they are of one kind.
+    ``(q, fits)`` how much it varies. A fit has the bias of any better one, and an independent part
+    besides. So no blend extrapolates past the best fit.
     """
     by_axis = np.array([expected_bias(design, departure) for design in designs])
     sizes = np.sqrt(np.einsum("qp,fsp->sqf", shares, by_axis**2)) * spreads
-    first, second = sizes[..., np.newaxis], sizes[..., np.newaxis, :]
-    ratio = np.minimum(first, second) / (np.maximum(first, second) + 1e-300)
-    kinds = np.array([design.kind for design in designs])
-    kinship = np.where(kinds[:, np.newaxis] == kinds, 1, calibration.ACROSS_KINDS)
-    return np.asarray(kinship * first * second * ratio**calibration.LIKENESS)
+    return np.asarray(np.minimum(sizes[..., np.newaxis], sizes[..., np.newaxis, :]) ** 2)

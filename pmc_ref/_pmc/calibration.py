@@ -9,13 +9,12 @@ biases, and shows what each is worth. ``benchmarks.calibration product --set NAM
 #: A factor's shape along an axis, as its chi-squared distance from a Gaussian.
 SHAPE = 2.3
 #: Shape too slight to see, in standard errors of that distance.
-UNSEEN_SHAPE = 0.32
+UNSEEN_SHAPE = 0.5
 #: Skewness and kurtosis of the normal scores, which show dependence between the axes. They count
 #: where they exceed chance by `CLEAR` standard errors.
 SKEWNESS, KURTOSIS, CLEAR = 0.25, 0.3, 2.0
-#: A factor's shape in a direction of its own, beyond this many times p / n, which a search finds
-#: by chance in n Gaussian draws.
-HIDDEN_SHAPE, SEARCH_CHANCE = 2.7, 3.0
+#: They bias the fits that take the axes for independent this many times as much.
+UNCOUPLING = 3.0
 #: A hole where the product should be, as the log of the lack of draws there. It counts where it
 #: exceeds chance by `CLEAR_HOLE` standard errors.
 HOLE, CLEAR_HOLE = 1.0, 2.5
@@ -26,9 +25,8 @@ PEAK = 0.8
 GAUSSIAN_AXES = 0.05
 #: Correlation between the axes. It biases only the fits that take them for independent.
 CORRELATION = 2.0
-#: Error in the axes themselves, which biases the same fits. The random products as a whole would
-#: take half as much, but Gaussian factors in many columns need all of it.
-MISALIGNMENT = 1.3
+#: Error in the axes themselves, which biases the same fits.
+MISALIGNMENT = 1.8
 
 #: The share of the linear fit's bias that the quadratic fit keeps.
 QUADRATIC_SHARE = 0.64
@@ -40,11 +38,6 @@ UNEXPLAINED = 0.02
 #: A quantile's bias grows by this share for each standard deviation that it lies from the median.
 TAIL_BIAS = 0.5
 
-#: Two fits' biases have a correlation of the ratio of their sizes to this power, which keeps the
-#: blend from extrapolating to a width of zero, ...
-LIKENESS = 0.28
-#: ... times this, if they are of different kinds.
-ACROSS_KINDS = 0.5
 #: All biases may be a multiple of what was expected. The multiple's logarithm has Student's
 #: distribution, with this scale and these degrees of freedom.
 SURPRISE, SURPRISE_FREEDOM = 0.85, 5

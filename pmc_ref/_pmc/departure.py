@@ -19,7 +19,7 @@ from pmc_ref._stats.peaks import distinct_rows
 
 #: The search for a peak pools about this many numbers.
 POOLED_NUMBERS = 100_000
-#: One over the variances of the two `_contrasts` of a Gaussian.
+#: One over the variances of the two contrasts in `_shapes`, for a Gaussian.
 _ODD, _EVEN = 72 / (8 * 3**0.5 - 9), 48 / (16 * 3**0.5 - 27)
 
 
@@ -33,7 +33,6 @@ class Departure:
     # The axes depend on each other in ways that no correlation describes:
     skewness: Array
     kurtosis: Array
-    hidden_shape: Array  # some factor is not Gaussian in a direction of its own
     hole: float  # some factors have too few draws where the product should be
     peak: float  # they crowd in some spot ...
     peak_width: float  # ... which is this wide
@@ -59,10 +58,7 @@ def departure(
         np.einsum("ki,kij,kj->k", geometry.offsets, geometry.precisions, geometry.offsets)
     ]
     directions = np.array([axis.direction for axis in axes])
-    distance, offset_along, hidden = np.stack(
-        list(map(_shapes_of_factor, factors.along(directions), factors.effective, strict=True)),
-        axis=1,
-    )
+    distance, offset_along = np.stack(list(map(_shapes, factors.along(directions))), axis=1)
     reach, reach_along = (1, 1) if extrapolate else (1 + offset / p, 1 + offset_along)
 
     def average(terms: Array) -> Array:
@@ -75,7 +71,7 @@ def departure(
     has_spike = np.array([axis.spike < np.inf for axis in axes])
     if p == 1:
         none = np.zeros(1)
-        return Departure(shape, unseen, has_spike, none, none, none, 0.0, 0.0, 1.0, none, none)
+        return Departure(shape, unseen, has_spike, none, none, 0.0, 0.0, 1.0, none, none)
 
     threshold = calibration.CLEAR * multiplicity
 
@@ -120,7 +116,6 @@ def departure(
         has_spike,
         skewness,
         kurtosis=tails / (1 + tails),
-        hidden_shape=(reach**2 * hidden).mean(axis=0),
         hole=0.0 if extrapolate else hole,
         peak=peak,
         peak_width=peak_width,
@@ -129,57 +124,21 @@ def departure(
     )
 
 
-def _shapes_of_factor(u: Array, effective: float) -> Array:
-    """Return `_shapes` of one factor's coordinates ``(p, n)``, and `_shape_off_the_axes`."""
-    shapes = np.hstack(
-        [_shapes(part) for part in np.array_split(u, min(len(u), 1 + u.size // 2**20))]
-    )
-    return np.vstack([shapes, _shape_off_the_axes(u, effective) if len(u) > 1 else [0]])
-
-
 def _shapes(u: Array) -> Array:
-    """Return each row's chi-squared distance from a Gaussian, and the squared z-score of zero."""
-    mean, sd = u.mean(axis=1), u.std(axis=1)
-    odd, even, _ = _contrasts((u - np.c_[mean]) / np.c_[sd])
-    return np.array([_ODD * odd**2 + _EVEN * even**2, (mean / sd) ** 2])
+    """Return each row's chi-squared distance from a Gaussian, and the squared z-score of zero.
 
-
-def _contrasts(z: Array) -> tuple[Array, Array, Array]:
-    """Return the means of z b(z) and of b(z), less a Gaussian's, and the bump b(z) = exp(-z² / 2).
-
-    They stand for skewness and kurtosis, but long tails do not swamp them (Hyvärinen, 1998, "New
-    approximations of differential entropy for independent component analysis and projection
-    pursuit").
+    The means of z b(z) and of the bump b(z) = exp(-z² / 2) stand for skewness and kurtosis, but
+    long tails do not swamp them (Hyvärinen, 1998, "New approximations of differential entropy for
+    independent component analysis and projection pursuit").
     """
-    bump = np.exp(-np.minimum(z**2, 100) / 2)
-    return (z * bump).mean(axis=1), bump.mean(axis=1) - np.sqrt(0.5), bump
-
-
-def _shape_off_the_axes(u: Array, effective: float) -> Array:
-    """Return how much less Gaussian one factor is in its own worst direction than along any axis.
-
-    The excess is shared among the axes that the direction mixes. The search is FastICA's iteration,
-    from the factor's widest directions.
-    """
-    u = u[:, :: 1 + u.shape[1] // 4000]
-    variances, vectors = np.linalg.eigh(np.cov(u))
-    white = vectors.T @ (u - np.c_[u.mean(axis=1)]) / np.c_[np.sqrt(variances.clip(1e-12))]
-    directions = np.eye(len(u))[-3:]
-    for _ in range(6):
-        z = directions @ white
-        odd, even, bump = _contrasts(z)
-        a, b = np.c_[_ODD * odd], np.c_[_EVEN * even]
-        slope, bend = (
-            (a * (1 - z * z) - b * z) * bump,
-            (a * z * (z * z - 3) + b * (z * z - 1)) * bump,
-        )
-        directions = slope @ white.T / z.shape[1] - np.c_[bend.mean(axis=1)] * directions
-        directions /= np.c_[np.linalg.norm(directions, axis=1)]
-    distances, along_axes = _shapes(directions @ white)[0], _shapes(u)[0].max()
-    # A search over p directions finds some shape by chance.
-    chance = calibration.SEARCH_CHANCE * (len(u) + 2) / min(effective, u.shape[1])
-    mixed = (vectors @ directions[distances.argmax()]) ** 2
-    return np.asarray(max(distances.max() - along_axes - chance, 0) * mixed)
+    shapes = []
+    for row in u:
+        mean, sd = row.mean(), row.std()
+        z = (row - mean) / sd
+        bump = np.exp(-np.minimum(z**2, 100) / 2)
+        odd, even = (z * bump).mean(), bump.mean() - np.sqrt(0.5)
+        shapes.append([_ODD * odd**2 + _EVEN * even**2, (mean / sd) ** 2])
+    return np.transpose(shapes)
 
 
 def _normal_scores(lines: Sequence[Line], k: int) -> tuple[Array, Array]:
