@@ -65,6 +65,14 @@ def test_a_version_3_file_keeps_its_profile(rng):
     assert not covers(result, 1.3 * 3 / 4)
 
 
+def test_a_version_4_file_keeps_its_funnel(rng):
+    """t is N(0, 1), and the other column is N(0, exp(t)). Squared, that makes t N(-1/4, 1/2)."""
+    summary = Summary.load(STORED.with_name("summaries_v4") / "funnel.json")
+    result = fusion.combine([summary] * 2, rng=rng).estimate()
+    assert covers(result, [-1 / 4, 0])
+    assert not covers(result, [0, 0])
+
+
 def test_a_version_1_file_keeps_its_names_and_bounds():
     summary = stored("beta_2_5")
     assert (summary.names, summary.size) == (("theta",), 10_000)
@@ -102,7 +110,7 @@ def test_a_file_saved_again_on_windows_reads_the_same(encoding, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":3', '"version":4', "version 4.*upgrade"),
+        ('"version":4', '"version":5', "version 5.*upgrade"),
         ('"pmc-ref summary"', '"other"', "not a summary"),
         ('"size":10000', '"size":-4', '"size" must'),
         ('"size":10000', '"size":10000,"size":9', "same key twice"),

@@ -94,7 +94,7 @@ def test_gaussian_factors_get_no_wider_error_bar_from_being_pooled(rng):
 def test_factors_that_share_a_seed_are_not_pooled(rng):
     z = rng.normal(size=(2000, 6))
     samples = [z @ (np.eye(6) + 0.1 * rng.normal(size=(6, 6))) for _ in range(10)]
-    assert are_echoes([*samples[:2], rng.normal(size=(500, 6))]) == [False, True, False]
+    assert are_echoes([samples[0], rng.normal(size=(500, 6)), samples[1]]) == [False, False, True]
     result = fusion.estimate(samples, rng=rng)
     assert covers(result, 0)
     assert not covers(result, 0.5)

@@ -4,7 +4,6 @@ Pooling such factors counts each draw twice, and chance clusters then pass for f
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -17,11 +16,11 @@ ECHO = 0.5
 
 
 def are_echoes(factors: Sequence[Array]) -> list[bool]:
-    """Tell which factors' draws ``(n, p)`` follow those of the factor before, row by row."""
-    echoes = [False]
-    for pair in pairwise(factors):
-        n = min(COMPARED, *map(len, pair))
-        first, second = (np.linalg.qr(x[:n] - x[:n].mean(axis=0))[0] for x in pair)
-        # This is the mean of the squared canonical correlations.
-        echoes.append(bool(((first.T @ second) ** 2).sum() / first.shape[1] > ECHO))
-    return echoes
+    """Tell which factors' draws ``(n, p)`` follow those of an earlier one, row by row."""
+    n, p = min(COMPARED, *map(len, factors)), factors[0].shape[1]
+    bases = [np.linalg.qr(x[:n] - x[:n].mean(axis=0))[0] for x in factors]
+    # The sum is that of the squared canonical correlations.
+    return [
+        any(((earlier.T @ basis) ** 2).sum() > ECHO * p for earlier in bases[:k])
+        for k, basis in enumerate(bases)
+    ]

@@ -41,14 +41,18 @@ class Mixture:
         return whitener(self.roots)
 
     @cached_property
+    def log_volumes(self) -> Array:
+        """The log determinant of each Cholesky factor."""
+        return np.asarray(np.log(np.diagonal(self.roots, axis1=1, axis2=2)).sum(axis=1))
+
+    @cached_property
     def log_peaks(self) -> Array:
         """The log of each weighted component at its mean."""
         p, half = self.means.shape[1], self.df / 2
         constant = -p / 2 * math.log(2 * math.pi)
         if half < math.inf:
             constant += math.lgamma(half + p / 2) - math.lgamma(half) - p / 2 * math.log(half)
-        log_volumes = np.log(np.diagonal(self.roots, axis1=1, axis2=2)).sum(axis=1)
-        return np.asarray(constant + np.log(self.weights) - log_volumes)
+        return np.asarray(constant + np.log(self.weights) - self.log_volumes)
 
     def standardized(self, x: Array) -> Array:
         """Return points ``(n, p)`` in each component's standard coordinates, ``(m, p, n)``."""
@@ -194,7 +198,7 @@ def fit_mixture(
     best = mixture = gaussian(cells)
     em = partial(_em, peaked=peak is not None)
     bar = em(mixture, cells, counts, 2)[1] - parameters - MARGIN
-    needed = effective * (needed + np.log(np.diag(start.roots[0])).sum())  # in the cells' terms
+    needed = effective * (needed + start.log_volumes[0])  # in the cells' terms
     # One size that does not pay is passed over at first, as three modes look like one wide one.
     while (m := len(mixture.weights)) < most and (mixture is best or m < 3):
         splits = _splits(mixture, cells, counts, min(most - m, max(m // 2, 1)))

@@ -26,6 +26,8 @@ DIRECTIONS, BIN_WIDTH, FOLLOWED = 400, 0.5, 60
 KERNEL_SDS = np.geomspace(0.25, 0.025, 14)
 #: Weights above e to this power would make a few stray draws look like a crowd.
 MOST_LOG_WEIGHT = 0.5
+#: A peak holds at most this share of the draws. More would be the bulk itself.
+MOST_SHARE = 0.5
 #: A bump that is wider than this, in standard deviations, is a smooth shape that moments show.
 WIDEST = 0.4
 #: A peak must gain this much log likelihood, besides the log of the number of places where one so
@@ -151,9 +153,8 @@ def _ridge(z: Array, log_density: Array) -> Peak:
         excess = kernel.sum(axis=1) - expected
         scores = excess / np.sqrt(expected + 4)  # a handful of draws far out is no ridge
         i = scores.argmax()
-        found.append(
-            (scores[i], Peak(max(excess[i], 1) / len(z), directions[[i]], centres[[i]], sd))
-        )
+        share = min(max(excess[i], 1) / len(z), MOST_SHARE)
+        found.append((scores[i], Peak(share, directions[[i]], centres[[i]], sd)))
         # The excess has these slopes and this curvature, in units of the kernel's width.
         pulls = kernel * t
         turns, moves = pulls @ z, pulls.sum(axis=1) + expected * centres * sd / variance
@@ -194,7 +195,7 @@ def fit_peak(seed: Peak, z: Array, log_density: Array) -> Peak:
             across = np.eye(len(mean)) - axes.T @ axes
             axes = np.linalg.eigh(scatter + across)[1][:, :1].T
         variance = (np.trace(axes @ scatter @ axes.T) / len(axes) + seed.sd**2) / (size + 1)
-        peak = Peak(min((size + 1) / len(z), 0.5), axes, axes @ mean, np.sqrt(variance))
+        peak = Peak(min((size + 1) / len(z), MOST_SHARE), axes, axes @ mean, np.sqrt(variance))
     return peak
 
 

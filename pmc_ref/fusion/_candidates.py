@@ -1,4 +1,4 @@
-"""The warps that compete to make a factor Gaussian: by column, by direction or by radius."""
+"""The warps that compete to make a factor Gaussian: by direction, by radius or as a funnel."""
 
 from dataclasses import replace
 from math import comb
@@ -10,7 +10,8 @@ from pmc_ref._core.checks import Array
 from pmc_ref._stats.mixtures import gaussian
 from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._bounds import likely_supports, off_edges
-from pmc_ref.fusion._constants import EVIDENCE, SEARCH_PRICE
+from pmc_ref.fusion._constants import EVIDENCE, FUNNEL_GAIN, SEARCH_PRICE
+from pmc_ref.fusion._funnel import fit_funnel
 from pmc_ref.fusion._splines import SplineFit
 from pmc_ref.fusion._warp import Warp, fit_beta, fit_student
 
@@ -74,6 +75,15 @@ def along_radius(edges: Warp, few: Array, blocks: Blocks, heavy: bool) -> Candid
     warp = replace(warp, profile=fit.spline)
     price = (fit.free - 2 + heavy) / blocks.effective
     return Candidate(warp, {p: fit}, gaussian_score(warp, blocks) - price)
+
+
+def along_funnel(few: Array, effective: float, blocks: Blocks) -> Candidate | None:
+    """Even out the width of a funnel, if a `few` draws show a strong one."""
+    (funnel, gain), p = fit_funnel(few, effective), few.shape[1]
+    if gain < FUNNEL_GAIN:
+        return None
+    evened = along_directions(replace(Warp.identity(p), funnel=funnel), np.eye(p), blocks)
+    return evened._replace(score=evened.score - (EVIDENCE + SEARCH_PRICE * p) / blocks.effective)
 
 
 def has_heavy_tails(z: Array, effective: float) -> bool:

@@ -43,8 +43,10 @@ def second_opinions(
     """
     if not samples or x.shape[1] == 1:  # on a line, the flexible splines already show both
         return []
-    if any(are_echoes([s.x for s in samples])):  # together they hold no more than one does
+    kept = [k for k, is_echo in enumerate(are_echoes([s.x for s in samples])) if not is_echo]
+    if len(kept) < 2:  # echoes together hold no more than one of them does
         return []
+    samples, fits = [samples[k] for k in kept], [fits[k] for k in kept]
     return [_common_shape(samples, fits, x, rng), _common_peak(samples, fits, x)]
 
 
@@ -98,7 +100,7 @@ def _common_peak(samples: Sequence[FittedDraws], fits: Sequence[LogDensity], x: 
     frame, change = gaussian(together), np.zeros(len(x))
 
     def in_frame(points: Array, own: LogDensity) -> tuple[Array, Array]:
-        return frame.standardized(points)[0].T, own(points) + np.log(np.diag(frame.roots[0])).sum()
+        return frame.standardized(points)[0].T, own(points) + frame.log_volumes[0]
 
     pooled = frame.standardized(together)[0].T
     if seed := find_peak(pooled, log_gaussian(pooled), 1):

@@ -23,6 +23,9 @@ MILD_DIVERGENCE = 0.05
 CROSS_KURTOSIS_SHARE = 0.1
 #: This share of what a polynomial is expected to miss counts against its log likelihood.
 REMAINDER_PRICE = 0.25
+#: A funnel must gain this much for each draw. Small logistic shards, which are cones, gain up to
+#: that. They end at a tip where a funnel would go on narrowing, so a polynomial suits them better.
+FUNNEL_GAIN = 0.1
 #: The cubic terms of different factors are pooled if they agree by this many standard errors.
 POOLING_EVIDENCE = 4.0
 

@@ -16,6 +16,7 @@ from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._candidates import (
     Candidate,
     along_directions,
+    along_funnel,
     along_radius,
     fit_edges,
     gaussian_score,
@@ -24,6 +25,7 @@ from pmc_ref.fusion._candidates import (
 from pmc_ref.fusion._constants import (
     CROSS_KURTOSIS_SHARE,
     EVIDENCE,
+    FUNNEL_GAIN,
     MILD_DIVERGENCE,
     REMAINDER_PRICE,
 )
@@ -140,7 +142,13 @@ def fit_density(
         if is_enough or (other.score > score and not heavy):
             fit, score, log_total = other.fit, max(score, other.score), other.log_total
 
-    # 3. Use a mixture if it predicts the draws better. Past two columns it follows smooth shapes
+    # 3. Use a funnel if that alone predicts the draws far better. It then gets a polynomial too.
+    funnel = along_funnel(few, searched, blocks) if p > 1 else None
+    if funnel and funnel.score > score + FUNNEL_GAIN:
+        fit, score, log_total = _fit_polynomial(funnel, blocks, rng)
+        edges = replace(funnel.warp, splines={})  # a mixture, too, would start from the funnel
+
+    # 4. Use a mixture if it predicts the draws better. Past two columns it follows smooth shapes
     # worse than its likelihood suggests, so it must win clearly, and against a poor polynomial.
     margin = (p > 1) * EVIDENCE / searched
     if smooth and p > 2:
@@ -188,7 +196,7 @@ def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generat
     warp, splines, score = candidate
     warped = replace(blocks, z=warp(blocks.z)[0])
     base, remainder, log_total = gaussian(warped.z), 0.0, 0.0
-    model, richer = fit_tilt(base, warped, radial=bool(warp.student))
+    model, richer = fit_tilt(base, warped, radial=bool(warp.student or warp.funnel))
     if model.tilted:
         # Normalise the tilt by importance sampling from the Gaussian. The tilt's mean there is its
         # constant term, which corrects most of the sampling error.
@@ -229,7 +237,7 @@ def _missed_peak(
         return None, 0.0
     frame = gaussian(x)
     z = frame.standardized(x)[0].T
-    log_density = fit.log_density(x, 0.0) - log_total + np.log(np.diag(frame.roots[0])).sum()
+    log_density = fit.log_density(x, 0.0) - log_total + frame.log_volumes[0]
     if not (peak := find_peak(z, log_density, len(z) / effective)):
         return None, 0.0
     return peak.shares(z, log_density), peak.divergence(z, log_density)

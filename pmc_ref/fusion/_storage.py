@@ -15,6 +15,7 @@ from pmc_ref.errors import PMCError
 from pmc_ref.fusion._basis import basis, basis_size
 from pmc_ref.fusion._blocks import BLOCKS
 from pmc_ref.fusion._fit import Fit
+from pmc_ref.fusion._funnel import Funnel
 from pmc_ref.fusion._splines import Detail, Spline
 from pmc_ref.fusion._stored import IN_WORDS
 from pmc_ref.fusion._tilt import Tilted
@@ -23,7 +24,7 @@ from pmc_ref.fusion._warp import Warp
 if TYPE_CHECKING:
     from pmc_ref.fusion._summary import Summary
 
-FORMAT, VERSION = "pmc-ref summary", 3
+FORMAT, VERSION = "pmc-ref summary", 4
 MAX_BYTES = 32_000_000
 MAX_DIM = 100
 MAX_COMPONENTS = 64
@@ -61,6 +62,7 @@ def encode(summary: Summary) -> str:
             ),
             "df": warp.student.df if warp.student else 0,
             "profile": warp.profile and _spline(p, warp.profile),
+            "funnel": warp.funnel and _funnel(warp.funnel),
         },
         "model": _tilted(fit.model),
         "richer": _tilted(fit.richer),
@@ -90,6 +92,15 @@ def _spline(axis: int, spline: Spline) -> dict[str, Any]:
         "values": spline.values,
         "tail": spline.tail,
         "floor": spline.floor,
+    }
+
+
+def _funnel(funnel: Funnel) -> dict[str, Any]:
+    return {
+        "origin": funnel.origin,
+        "frame": funnel.frame,
+        "rate": funnel.rate,
+        "line_error": funnel.line_error,
     }
 
 
@@ -219,6 +230,8 @@ class _Reader:
         warp = Warp(np.eye(p), {}, support, shapes, replace(ellipse, df=df) if df else None)
         details: tuple[Detail, ...] = ()
         remainder = 0.0
+        if version > 3 and self.get("warp.funnel") is not None:
+            warp = replace(warp, funnel=self.funnel("warp.funnel", p))
         if version > 2 and self.get("warp.profile") is not None:
             warp = replace(warp, profile=self.spline("warp.profile", p + 1)[1])
         if version > 1:  # version 1 had none of these, and another name for "richer"
@@ -230,6 +243,11 @@ class _Reader:
         models = self.model("model", p), self.model("richer" if version > 1 else "rival", p)
         floor, outline = self.number("floor"), self.mixture("outline", p)
         return Fit(warp, *models, details, remainder, floor, outline)
+
+    def funnel(self, path: str, p: int) -> Funnel:
+        origin, frame = self.array(f"{path}.origin", p), self.array(f"{path}.frame", p, p)
+        rate, line_error = self.number(f"{path}.rate"), self.array(f"{path}.line_error", 2, 2)
+        return Funnel(origin, frame, rate, line_error)
 
     def spline(self, path: str, axes: int) -> tuple[int, Spline]:
         axis, knots = self.axis_and_knots(path, axes)

@@ -79,6 +79,7 @@ class Summary:
         """The model that was chosen, in words."""
         m = len(self._fit.model.base.weights)
         words = ["warped"] * self._fit.warp.active + ["tilted"] * self._fit.model.tilted
+        words += ["funnel-shaped"] * bool(self._fit.warp.funnel)
         return (
             " ".join([*words, "Gaussian" if m == 1 else f"mixture of {m}"]) + IN_WORDS[self.stored]
         )
@@ -122,7 +123,8 @@ def summarize(
        law, or under a spline of the log density.
     2. Use a spline of the distance from the centre instead, if it fits better.
     3. Tilt a Gaussian by score matching, keeping the levels of :math:`T` that the draws call for.
-    4. Use a mixture instead, in all directions or in the least Gaussian plane, if it predicts the
+    4. If the draws fan out along one direction, as in a funnel, even out their width first.
+    5. Use a mixture instead, in all directions or in the least Gaussian plane, if it predicts the
        draws better by Akaike's criterion.
 
     The summary also records richer fits, and what each block of draws did to every fit.

@@ -41,9 +41,10 @@ class Shifts(NamedTuple):
     richer: Array  # (1 + blocks, q): the same for the richer polynomial
     curvature: Array  # (q,): the shift if the curvature is off by the root of the remainder
     mixture: Array  # (q,): the shift if a mixture in several columns is off by its noise
+    neck: Array  # (q,): the shift because the funnels' centre lines miss each other
     # These are variances, (q,):
     ends: Array  # from the error in where the draws end
-    directions: Array  # from the error in the directions, or in the centre and shape of a profile
+    directions: Array  # from the error in the directions, a profile's ellipse or a funnel's line
     remainder: Array  # from the terms past the richest
 
 
@@ -138,7 +139,7 @@ def variance_of(shifts: Shifts, share: float) -> Array:
     bias += constants.RICHER_BIAS * _signal(shifts.richer) + constants.HIDDEN_BIAS * hidden
     # 4. What even the richest fits cannot follow.
     bias += shifts.remainder + constants.CURVATURE_BIAS * shifts.curvature**2
-    bias += constants.MIXTURE_BIAS * shifts.mixture**2
+    bias += constants.MIXTURE_BIAS * shifts.mixture**2 + shifts.neck**2
     return np.asarray(sampling + bias)
 
 
@@ -182,6 +183,13 @@ def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
             directions += (turns**2).sum(axis=0) / factor.effective
     if fit.warp.profile:
         directions += _from_ellipse(fit.warp.profile, z, u[-1], weighted) / factor.effective
+    neck = zero
+    if fit.warp.funnel:
+        # An error in the centre line moves the product sideways. Its square lowers the density on
+        # the true line, and most where the funnel is narrowest.
+        sway = fit.warp.funnel.sway(u[0])
+        directions += sum((((row * u[1:]) @ weighted) ** 2).sum(axis=0) for row in sway)
+        neck = (z.shape[1] - 1) / 2 * (sway**2).sum(axis=0) @ weighted
 
     remainder = curvature = zero
     if fit.remainder:
@@ -191,7 +199,7 @@ def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
         remainder = fit.remainder / z.shape[1] * (low_terms**2).sum(axis=0)
         squares = ((standard.T - standard @ points.weights) ** 2).sum(axis=1)
         curvature = np.sqrt(fit.remainder) * squares @ weighted / 2
-    return Shifts(noise, flexible, richer, curvature, mixture, ends, directions, remainder)
+    return Shifts(noise, flexible, richer, curvature, mixture, neck, ends, directions, remainder)
 
 
 def _from_ellipse(profile: Spline, z: Array, radii: Array, weighted: Array) -> Array:

@@ -10,20 +10,22 @@ from scipy import special
 from pmc_ref._core.checks import Array
 from pmc_ref._stats.mixtures import Mixture
 from pmc_ref.fusion._bounds import to_line
+from pmc_ref.fusion._funnel import Funnel
 from pmc_ref.fusion._splines import Spline, sphere_area
 
 
 @dataclass(frozen=True, eq=False)
 class Warp:
-    """A map from x to z, in four steps, each of which may do nothing.
+    """A map from x to z, in five steps, each of which may do nothing.
 
-    1. Take coordinates along the rows of `directions`.
-    2. Replace a coordinate by its normal score under one of the `splines`, or under a Beta law.
+    1. Even out the width of a `funnel`.
+    2. Take coordinates along the rows of `directions`.
+    3. Replace a coordinate by its normal score under one of the `splines`, or under a Beta law.
        A row of `shapes` holds that law's (centre, scale, a, b, heavy), or zeros. With
        t = (`to_line` of x - centre) / scale on the `support`, expit(t) is Beta(a, b), which
        includes the Gamma laws. If heavy is 1, then 2 asinh(t) takes the place of t.
-    3. Change the radius, so that the `student` t distribution becomes a standard Gaussian.
-    4. Change it again, so that the `profile`, a log density by radius, becomes the Gaussian's.
+    4. Change the radius, so that the `student` t distribution becomes a standard Gaussian.
+    5. Change it again, so that the `profile`, a log density by radius, becomes the Gaussian's.
     """
 
     directions: Array
@@ -32,6 +34,7 @@ class Warp:
     shapes: Array
     student: Mixture | None
     profile: Spline | None = None
+    funnel: Funnel | None = None
 
     @classmethod
     def identity(cls, p: int) -> Warp:
@@ -41,7 +44,7 @@ class Warp:
     @property
     def active(self) -> bool:
         """Whether the warp changes anything."""
-        return bool(self.splines or self.shapes.any() or self.student or self.turned)
+        return bool(self.splines or self.shapes.any() or self.student or self.turned or self.funnel)
 
     @cached_property
     def turned(self) -> bool:
@@ -50,6 +53,7 @@ class Warp:
 
     def along(self, x: Array) -> Array:
         """Return the coordinates of points ``(n, p)`` along the directions, as ``(p, n)``."""
+        x = self.funnel(x) if self.funnel else x
         return self.directions @ x.T if self.turned else np.array(x.T, order="C")
 
     def spline_axes(self, x: Array) -> Array:
@@ -72,6 +76,8 @@ class Warp:
 
     def _up_to_profile(self, x: Array) -> tuple[Array, Array]:
         u, log_jacobian = self.along(x), np.full(len(x), np.linalg.slogdet(self.directions)[1])
+        if self.funnel:
+            log_jacobian += self.funnel.log_jacobian(u[0])
         # Each Jacobian is the fitted density over the normal density at z.
         for j in [*self.splines, *self._column_tables]:
             u[j], log_density = self.splines[j](u[j]) if j in self.splines else self.beta(j, u[j])
