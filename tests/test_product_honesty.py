@@ -235,3 +235,12 @@ def test_summary_answers_what_can_be_answered(rng):
     assert covers(table["mean"], 0)
     assert np.isnan(table["quantiles"].value).tolist() == [[True], [False]]
     assert np.isinf(table["quantiles"].stderr).tolist() == [[True], [False]]
+
+
+def test_estimated_weights_do_not_shrink_a_spread_in_many_columns(rng):
+    """Weights from the same draws would make every variance too small by about p / S."""
+    count, size, p = 3, 1000, 60
+    samples = list(rng.normal(size=(count, size, p)))
+    result = product.estimate(samples, lambda x: (x**2).sum(axis=1), rng=rng)
+    assert covers(result, p / count)
+    assert not covers(result, p / count * (1 - 2 * p / size))

@@ -133,11 +133,7 @@ class Estimator:
         values = np.stack([reading.value for reading in readings], axis=1)
         errors = np.stack([reading.stderr for reading in readings], axis=1)
         spreads = np.stack([reading.spread for reading in readings], axis=1)
-        # A narrower fit has no less noise than a wider one of its kind, however it may look.
         designs = [fit.design for fit in self.fits]
-        if len(designs) > 1 and designs[-1].kind == designs[-2].kind:
-            narrowing = np.minimum(spreads[:, -1], spreads[:, -2]) / (spreads[:, -2] + 1e-300)
-            errors[:, -1] = np.maximum(errors[:, -1], narrowing * errors[:, -2])
         noise = self.factors.blocks.covariance(np.stack([r.sums for r in readings], axis=1), errors)
 
         shares = np.resize(self._shares_of_axes(responses), (len(values), self.factors.dim))

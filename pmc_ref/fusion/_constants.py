@@ -71,6 +71,9 @@ COMMON_NOISE = 2.0
 #: Mass this many standard deviations from the product's mean is no mere tail of a smooth fit, if
 #: there is this much of it. A Gaussian has 2e-9 there for each column.
 FAR, LEAST_FAR_MASS = 6.0, 1e-5
+#: The error of its logarithm is made to hold out to this many standard errors, where one would call
+#: an answer wrong. Nearer in, the error bar is then too wide.
+FAR_REACH = 4.0
 #: The richer fit's polynomial may rise this far above the chosen one's greatest value at a draw.
 RICHER_ROOM = 2.0
 #: The richer fits answer for up to this share of h's deviations lying where a factor has no draws.

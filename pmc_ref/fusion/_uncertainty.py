@@ -109,9 +109,10 @@ class FitUncertainty:
         is_far = (centred**2 > constants.FAR**2 * (weights @ centred**2)).any(axis=1)
         if (mass := weights @ is_far) < constants.LEAST_FAR_MASS:
             return np.zeros(len(weights))
-        # Take the rise in its logarithm by two standard errors, but not past all the rest.
-        rise = min(2 * np.sqrt(self._from_fits(np.c_[is_far / mass - 1])[0]), -np.log(2 * mass))
-        return np.asarray(weights * is_far * (np.expm1(rise) - rise) / 2)
+        # Take the rise in its logarithm by a few standard errors, but not past all the rest.
+        error = np.sqrt(self._from_fits(np.c_[is_far / mass - 1])[0])
+        rise = min(constants.FAR_REACH * error, -np.log(2 * mass))
+        return np.asarray(weights * is_far * (np.expm1(rise) - rise) / constants.FAR_REACH)
 
     def _from_fits(self, deviations: Array) -> Array:
         weighted = self.points.weights[:, None] * deviations
