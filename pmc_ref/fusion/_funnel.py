@@ -22,7 +22,7 @@ MOST_LOG_WIDTH = 10
 
 
 @dataclass(frozen=True, eq=False)
-class Funnel:
+class FunnelMap:
     """A map that makes a funnel as wide at one end as at the other.
 
     Of the coordinates ``frame @ (x - origin)`` the first, t, runs along the funnel. The others are
@@ -51,7 +51,7 @@ class Funnel:
         return np.asarray(self.line_error @ _line_terms(self.rate, t))
 
 
-def fit_funnel(x: Array, effective: float) -> tuple[Funnel, float]:
+def fit_funnel(x: Array, effective: float) -> tuple[FunnelMap, float]:
     """Return a funnel, and its mean log likelihood less a Gaussian's, from so many effective draws.
 
     The log width is linear in x, so its slopes come from regressing the log of the squared
@@ -66,7 +66,7 @@ def fit_funnel(x: Array, effective: float) -> tuple[Funnel, float]:
     slopes, step = np.zeros(x.shape[1]), _regression(z, cauchy.standardized(z)[0].T)
 
     # 2. Step on while the likelihood rises, and halve a step that overshoots.
-    best, gain = Funnel(0 * slopes, np.eye(len(slopes)), 0.0, np.eye(2)), 0.0
+    best, gain = FunnelMap(0 * slopes, np.eye(len(slopes)), 0.0, np.eye(2)), 0.0
     for _ in range(STEPS):
         funnel = _with_slopes(z, slopes + step)
         y = funnel(z)
@@ -76,7 +76,7 @@ def fit_funnel(x: Array, effective: float) -> tuple[Funnel, float]:
             step /= 2
     origin = whole.means[0] + whole.roots[0] @ best.origin
     frame, line_error = best.frame @ whole.whiteners[0], best.line_error / np.sqrt(effective)
-    return Funnel(origin, frame, best.rate, line_error), gain
+    return FunnelMap(origin, frame, best.rate, line_error), gain
 
 
 def _regression(z: Array, residuals: Array) -> Array:
@@ -87,7 +87,7 @@ def _regression(z: Array, residuals: Array) -> Array:
     return np.asarray(z.clip(-FURTHEST, FURTHEST).T @ (logs - logs.mean()) / response)
 
 
-def _with_slopes(z: Array, slopes: Array) -> Funnel:
+def _with_slopes(z: Array, slopes: Array) -> FunnelMap:
     """Fit the centre line and the cross-section to whitened draws, by weighted least squares."""
     rate = float(np.linalg.norm(slopes))
     along = slopes / rate
@@ -98,7 +98,7 @@ def _with_slopes(z: Array, slopes: Array) -> Funnel:
     residuals = others - line.T @ terms
     whitener = inverse_root(residuals @ residuals.T / len(t))
     frame = np.vstack([along, whitener @ (across - np.outer(line[1], along))])
-    return Funnel(line[0] @ across, frame, rate, inverse_root(terms @ terms.T / len(t)))
+    return FunnelMap(line[0] @ across, frame, rate, inverse_root(terms @ terms.T / len(t)))
 
 
 def _line_terms(rate: float, t: Array) -> Array:

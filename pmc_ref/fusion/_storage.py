@@ -15,7 +15,7 @@ from pmc_ref.errors import PMCError
 from pmc_ref.fusion._basis import basis, basis_size
 from pmc_ref.fusion._blocks import BLOCKS
 from pmc_ref.fusion._fit import Fit
-from pmc_ref.fusion._funnel import Funnel
+from pmc_ref.fusion._funnel import FunnelMap
 from pmc_ref.fusion._splines import Detail, Spline
 from pmc_ref.fusion._stored import IN_WORDS
 from pmc_ref.fusion._tilt import Tilted
@@ -95,7 +95,7 @@ def _spline(axis: int, spline: Spline) -> dict[str, Any]:
     }
 
 
-def _funnel(funnel: Funnel) -> dict[str, Any]:
+def _funnel(funnel: FunnelMap) -> dict[str, Any]:
     return {
         "origin": funnel.origin,
         "frame": funnel.frame,
@@ -244,10 +244,10 @@ class _Reader:
         floor, outline = self.number("floor"), self.mixture("outline", p)
         return Fit(warp, *models, details, remainder, floor, outline)
 
-    def funnel(self, path: str, p: int) -> Funnel:
+    def funnel(self, path: str, p: int) -> FunnelMap:
         origin, frame = self.array(f"{path}.origin", p), self.array(f"{path}.frame", p, p)
         rate, line_error = self.number(f"{path}.rate"), self.array(f"{path}.line_error", 2, 2)
-        return Funnel(origin, frame, rate, line_error)
+        return FunnelMap(origin, frame, rate, line_error)
 
     def spline(self, path: str, axes: int) -> tuple[int, Spline]:
         axis, knots = self.axis_and_knots(path, axes)

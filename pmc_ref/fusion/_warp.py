@@ -10,7 +10,7 @@ from scipy import special
 from pmc_ref._core.checks import Array
 from pmc_ref._stats.mixtures import Mixture
 from pmc_ref.fusion._bounds import to_line
-from pmc_ref.fusion._funnel import Funnel
+from pmc_ref.fusion._funnel import FunnelMap
 from pmc_ref.fusion._splines import Spline, sphere_area
 
 
@@ -34,7 +34,7 @@ class Warp:
     shapes: Array
     student: Mixture | None
     profile: Spline | None = None
-    funnel: Funnel | None = None
+    funnel: FunnelMap | None = None
 
     @classmethod
     def identity(cls, p: int) -> Warp:
