@@ -23,6 +23,7 @@ from pmc_ref._pmc import calibration, estimator
 from pmc_ref._pmc.blend import blend
 from pmc_ref._pmc.factors import Factors
 from pmc_ref._pmc.fits import Fitter
+from pmc_ref._stats import means
 from pmc_ref.fusion import _constants, _uncertainty
 
 #: Each estimator's table, and the constants that are fitted, with the values that switch them off.
@@ -78,7 +79,10 @@ def fusion_cases(problem, rng):
         return np.hstack([truth.standard_moments(x), x[:, None] <= truth.quantiles])
 
     variance_of = _uncertainty.variance_of
-    with mock.patch.object(_uncertainty, "variance_of", wraps=variance_of) as spy:
+    with (
+        mock.patch.object(_uncertainty, "variance_of", wraps=variance_of) as spy,
+        mock.patch.object(means, "RARE_REACH", 0),  # these events stand for quantiles
+    ):
         estimate = fused.estimate(h)
     # A probability's error bar suits its own size, so its error is taken in normal scores.
     scores = special.ndtri(estimate.value[2:].clip(1e-5, 1 - 1e-5))

@@ -15,6 +15,7 @@ from pmc_ref._pmc.blocks import TupleBlocks
 from pmc_ref._pmc.components import independent_components
 from pmc_ref._pmc.readings import read_quantiles
 from pmc_ref._pmc.regression import TupleFit, TupleSample
+from pmc_ref._stats.means import RARE_REACH, rarity_widening
 from tests.test_product import chains, two_moments
 from tests.tolerance import FALSE_ALARM, agrees, covers
 
@@ -244,3 +245,27 @@ def test_estimated_weights_do_not_shrink_a_spread_in_many_columns(rng):
     result = product.estimate(samples, lambda x: (x**2).sum(axis=1), rng=rng)
     assert covers(result, p / count)
     assert not covers(result, p / count * (1 - 2 * p / size))
+
+
+def test_a_rare_event_is_widened_to_the_end_of_its_score_interval():
+    """Eight events in 10,000 draws, beside an h that varies and a constant."""
+    size = 10_000
+    values = np.c_[np.arange(size) % 1250 == 7, np.linspace(0, 1, size), np.ones(size)]
+    stderr = values.std(axis=0) / np.sqrt(size)
+    widened = stderr * rarity_widening(values, None, stderr)
+    level = 1 - 2 * stats.norm.sf(RARE_REACH)
+    upper = stats.binomtest(8, size).proportion_ci(level, "wilson").high
+    assert 8 / size + RARE_REACH * widened[0] == pytest.approx(upper, rel=0.005)
+    assert widened[1:].tolist() == stderr[1:].tolist()
+
+
+def test_tail_probabilities_that_fall_short_are_still_covered(rng):
+    """Five Beta(2, 4) factors make Beta(6, 16). Each event rests on a handful of their draws."""
+    chances, replicates = np.array([0.002, 0.005, 0.995, 0.998]), 60
+    ends, misses, shifted = stats.beta(6, 16).ppf(chances), 0, 0
+    for _ in range(replicates):
+        result = product.estimate(list(rng.beta(2, 4, (5, 700, 1))), lambda x: x < ends, rng=rng)
+        misses += np.sum(np.abs(result.value - chances) > 3 * result.stderr)
+        shifted += np.sum(np.abs(result.value - chances - 0.02) > 3 * result.stderr)
+    allowed = stats.binom.isf(FALSE_ALARM, 4 * replicates, 2 * stats.norm.sf(3))
+    assert misses <= allowed < shifted

@@ -14,6 +14,7 @@ from pmc_ref._pmc.regression import TupleFit
 from pmc_ref._stats.means import (
     effective_draws,
     is_mostly_level,
+    rarity_widening,
     require_mean,
     unit_of,
     unseen_error,
@@ -77,7 +78,8 @@ class Estimator:
             if is_mostly_level(flat[i].T):
                 values = (flat[i].T * units).astype(dtype)
                 unseen = unseen_error(h, fit.sample.points, values, fit.effective)
-                reading = replace(reading, stderr=reading.stderr + unseen / units)
+                stderr = reading.stderr * rarity_widening(flat[i].T, None, reading.stderr)
+                reading = replace(reading, stderr=stderr + unseen / units)
             readings.append(reading)
         blended = self._blend(readings, flat[-1])
         if dtype == np.bool_:

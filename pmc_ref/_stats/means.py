@@ -17,6 +17,7 @@ from pmc_ref.errors import MixingError, Remedy
 __all__ = [
     "effective_draws",
     "is_mostly_level",
+    "rarity_widening",
     "require_mean",
     "unit_of",
     "unseen_error",
@@ -31,6 +32,8 @@ DRAWS_FOR_SHAPE = 1000
 UNSEEN_EVENTS = 1.5
 #: From this many meetings on, the draws show an event's size by themselves.
 FEW_EVENTS = 10
+#: A rare event's error bar is made to hold out to this many standard errors.
+RARE_REACH = 3.0
 #: The factors by which draws are pushed outwards, to find what h does beyond them.
 _STRETCHES = (1.25, 1.5, 2, 4, 16, 1000)
 
@@ -75,6 +78,18 @@ def is_mostly_level(values: NDArray[Any]) -> bool:
     """Tell quickly whether `unseen_error` may have anything to add."""
     few, level = _few_and_level(values)
     return bool(((few == level).mean(axis=0) > 0.5).any())
+
+
+def rarity_widening(values: Array, weights: Array | None, stderr: Array) -> Array:
+    """Return how much to widen the `stderr` of each entry of h that mostly keeps one level.
+
+    An estimate of a rare event that falls short has a small standard error for that very reason.
+    As in Wilson's interval, the variance is taken where the truth could be, `RARE_REACH` errors up.
+    """
+    few, level = _few_and_level(values)
+    size = np.average(np.abs(values - level), axis=0, weights=weights)
+    half = RARE_REACH / 2 * stderr / np.maximum(size, stderr + 1e-300)
+    return np.asarray(np.where((few == level).mean(axis=0) > 0.5, half + np.hypot(1, half), 1))
 
 
 def _few_and_level(values: NDArray[Any]) -> tuple[Array, Array]:

@@ -63,7 +63,8 @@ def fit_funnel(x: Array, effective: float) -> tuple[FunnelMap, float]:
     cauchy = replace(gaussian(z), df=1)
     for _ in range(STEPS):
         cauchy = cauchy.em_step(z)[0]
-    slopes, step = np.zeros(x.shape[1]), _regression(z, cauchy.standardized(z)[0].T)
+    step = _regression(z, cauchy.standardized(z)[0].T)
+    slopes = np.full(len(step), 1e-12)  # so that symmetric draws, too, leave it a direction
 
     # 2. Step on while the likelihood rises, and halve a step that overshoots.
     best, gain = FunnelMap(0 * slopes, np.eye(len(slopes)), 0.0, np.eye(2)), 0.0

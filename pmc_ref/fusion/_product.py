@@ -111,6 +111,7 @@ class Product:
         flat -= value
         means.require_mean(flat, points.weights, self._reach(flat))
         stderr, extrapolated = self._stderr(flat)
+        stderr *= means.rarity_widening(flat, points.weights, stderr)
         effective = means.effective_draws(points.weights @ flat**2, stderr)
         worth = self._model_error.worth if self._model_error else points.effective
         stderr = stderr * unit + means.unseen_error(h, points.x, values, worth)

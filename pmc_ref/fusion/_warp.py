@@ -19,7 +19,7 @@ class Warp:
     """A map from x to z, in five steps, each of which may do nothing.
 
     1. Even out the width of a `funnel`.
-    2. Take coordinates along the rows of `directions`.
+    2. Take coordinates along the rows of `directions`, which after a funnel are its own.
     3. Replace a coordinate by its normal score under one of the `splines`, or under a Beta law.
        A row of `shapes` holds that law's (centre, scale, a, b, heavy), or zeros. With
        t = (`to_line` of x - centre) / scale on the `support`, expit(t) is Beta(a, b), which
