@@ -69,7 +69,7 @@ MIXTURE_BIAS = 1.0
 #: standard errors.
 COMMON_NOISE = 2.0
 #: Mass this many standard deviations from the product's mean is no mere tail of a smooth fit, if
-#: there is this much of it. A Gaussian has 2e-9 there for each column.
+#: there is this much of it among every factor's draws. A Gaussian has 2e-9 there for each column.
 FAR, LEAST_FAR_MASS = 6.0, 1e-5
 #: The error of its logarithm is made to hold out to this many standard errors, where one would call
 #: an answer wrong. Nearer in, the error bar is then too wide.

@@ -107,6 +107,7 @@ class FitUncertainty:
         """
         weights, centred = self.points.weights, self.points.x - self.points.mean(self.points.x)
         is_far = (centred**2 > constants.FAR**2 * (weights @ centred**2)).any(axis=1)
+        is_far &= ~self.unseen.any(axis=0)  # a mode has draws of every factor; a fit's tail may not
         if (mass := weights @ is_far) < constants.LEAST_FAR_MASS:
             return np.zeros(len(weights))
         # Take the rise in its logarithm by a few standard errors, but not past all the rest.
