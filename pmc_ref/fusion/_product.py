@@ -36,8 +36,8 @@ class ModelError(Protocol):
     def worth(self) -> float:
         """How many independent draws of the product the fits are worth."""
 
-    def variance(self, deviations: Array) -> tuple[Array, bool]:
-        """Return the squared error ``(q,)`` of means, and whether any rests on extrapolation.
+    def variance(self, deviations: Array) -> tuple[Array, Array]:
+        """Return the squared error ``(q,)`` of means, and a further error from extrapolation.
 
         `deviations` ``(n, q)`` holds h minus its mean, at each of the product's points.
         """
@@ -110,8 +110,9 @@ class Product:
         value = points.mean(flat)
         flat -= value
         means.require_mean(flat, points.weights, self._reach(flat))
-        stderr, extrapolated = self._stderr(flat)
-        stderr *= means.rarity_widening(flat, points.weights, stderr)
+        stderr, beyond = self._stderr(flat)
+        stderr = np.hypot(stderr * means.rarity_widening(flat, points.weights, stderr), beyond)
+        extrapolated = self.extrapolated or bool(beyond.any())
         effective = means.effective_draws(points.weights @ flat**2, stderr)
         worth = self._model_error.worth if self._model_error else points.effective
         stderr = stderr * unit + means.unseen_error(h, points.x, values, worth)
@@ -225,17 +226,17 @@ class Product:
         count = thresholds.size
         for part in np.array_split(np.arange(count), min(1 + len(x) * count // BATCH, count)):
             below = (x[:, part % self.dim] <= thresholds.flat[part]).astype(float)
-            errors.append(self._stderr(below - weights @ below)[0])
+            errors.append(np.hypot(*self._stderr(below - weights @ below)))
         # No probability is resolved more finely than the weight of a point.
         return np.hypot(np.concatenate(errors), 0.3 / len(x)).reshape(thresholds.shape)
 
-    def _stderr(self, deviations: Array) -> tuple[Array, bool]:
-        """Return the standard errors of means, and whether any rests on extrapolation."""
+    def _stderr(self, deviations: Array) -> tuple[Array, Array]:
+        """Return the standard errors of means, and a further error from extrapolation."""
         variance = self._points.variance(deviations)
         if self._model_error is None:
-            return np.sqrt(variance), False
-        added, extrapolated = self._model_error.variance(deviations)
-        return np.sqrt(variance + added), self.extrapolated or extrapolated
+            return np.sqrt(variance), np.zeros_like(variance)
+        added, beyond = self._model_error.variance(deviations)
+        return np.sqrt(variance + added), beyond
 
     def _result(self, value: Array, stderr: Array) -> Estimate:
         overlap = None if self.overlap is None else self.overlap.copy()

@@ -80,8 +80,8 @@ class FitUncertainty:
         variance = self._in_all(deviations) + points.variance(deviations)
         return effective_draws(points.weights @ deviations**2, np.sqrt(variance)) or 0.0
 
-    def variance(self, deviations: Array) -> tuple[Array, bool]:
-        """Return the squared error ``(q,)`` of means, and whether any rests on extrapolation."""
+    def variance(self, deviations: Array) -> tuple[Array, Array]:
+        """Return the squared error ``(q,)`` of means, and a further error from extrapolation."""
         # Does h gather all its deviations of one sign, which are half of their absolute sum, where
         # some factor has no draws? Then it is as uncertain as an event that no draw met.
         weights = self.points.weights
@@ -89,7 +89,7 @@ class FitUncertainty:
         gathered = np.abs((weights * self.unseen.any(axis=0)) @ deviations) / half
         excess = np.maximum(gathered - constants.UNSEEN_SHARE, 0) / (1 - constants.UNSEEN_SHARE)
         unseen = excess * (half + np.abs(deviations).max(axis=0) * UNSEEN_EVENTS / self.worth)
-        return self._in_all(deviations) + unseen**2, bool(excess.any())
+        return self._in_all(deviations), unseen
 
     def _in_all(self, deviations: Array) -> Array:
         """Return the variance from the fits, and from a second opinion that clearly disagrees."""
