@@ -75,7 +75,7 @@ class Estimator:
         readings, places = [], [self.samples.index(fit.sample) for fit in self.fits]
         for fit, i in zip(self.fits, places, strict=True):
             reading = read_means(fit, flat[i])
-            if is_mostly_level(flat[i].T):
+            if is_mostly_level(flat[i].T).any():
                 values = (flat[i].T * units).astype(dtype)
                 unseen = unseen_error(h, fit.sample.points, values, fit.effective)
                 stderr = reading.stderr * rarity_widening(flat[i].T, None, reading.stderr)

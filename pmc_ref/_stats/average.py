@@ -70,7 +70,7 @@ def average(draws: Draws, h: PointFunction | None, *, independent: bool) -> Esti
             errors[j] *= widening(2 * size / TIME_NOISE**2)  # the size is itself an estimate
 
     worth, errors = effective_draws(variances, errors), units * errors
-    if is_mostly_level(flat):
+    if is_mostly_level(flat).any():
         errors += unseen_error(h, draws.points, values, slowest)
         worth = worth or float(slowest)
     value, stderr = (units * means).reshape(shape)[()], errors.reshape(shape)[()]

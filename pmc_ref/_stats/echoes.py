@@ -18,9 +18,7 @@ ECHO = 0.5
 def are_echoes(factors: Sequence[Array]) -> list[bool]:
     """Tell which factors' draws ``(n, p)`` follow those of an earlier one, row by row."""
     n, p = min(COMPARED, *map(len, factors)), factors[0].shape[1]
-    bases = [np.linalg.qr(x[:n] - x[:n].mean(axis=0))[0] for x in factors]
-    # The sum is that of the squared canonical correlations.
-    return [
-        any(((earlier.T @ basis) ** 2).sum() > ECHO * p for earlier in bases[:k])
-        for k, basis in enumerate(bases)
-    ]
+    bases = np.array([np.linalg.qr(x[:n] - x[:n].mean(axis=0))[0].T for x in factors])
+    # Each sum is that of the squared canonical correlations with one earlier factor.
+    sums = (((bases[:k] @ basis.T) ** 2).sum(axis=(1, 2)) for k, basis in enumerate(bases))
+    return [bool((explained > ECHO * p).any()) for explained in sums]

@@ -32,7 +32,8 @@ DRAWS_FOR_SHAPE = 1000
 UNSEEN_EVENTS = 1.5
 #: From this many meetings on, the draws show an event's size by themselves.
 FEW_EVENTS = 10
-#: A rare event's error bar is made to hold out to this many standard errors.
+#: A rare event's error bar is made to hold out to this many standard errors. With fewer, estimates
+#: that fall short pass four; with more, the bars of all the others are needlessly wide.
 RARE_REACH = 3.0
 #: The factors by which draws are pushed outwards, to find what h does beyond them.
 _STRETCHES = (1.25, 1.5, 2, 4, 16, 1000)
@@ -74,10 +75,10 @@ def why_no_mean(x: Array, weights: Array | None, effective: float) -> str | None
     )
 
 
-def is_mostly_level(values: NDArray[Any]) -> bool:
-    """Tell quickly whether `unseen_error` may have anything to add."""
+def is_mostly_level(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Tell quickly which entries of h mostly keep one level, as those of a rare event do."""
     few, level = _few_and_level(values)
-    return bool(((few == level).mean(axis=0) > 0.5).any())
+    return np.asarray((few == level).mean(axis=0) > 0.5)
 
 
 def rarity_widening(values: Array, weights: Array | None, stderr: Array) -> Array:
@@ -86,10 +87,12 @@ def rarity_widening(values: Array, weights: Array | None, stderr: Array) -> Arra
     An estimate of a rare event that falls short has a small standard error for that very reason.
     As in Wilson's interval, the variance is taken where the truth could be, `RARE_REACH` errors up.
     """
-    few, level = _few_and_level(values)
-    size = np.average(np.abs(values - level), axis=0, weights=weights)
-    half = RARE_REACH / 2 * stderr / np.maximum(size, stderr + 1e-300)
-    return np.asarray(np.where((few == level).mean(axis=0) > 0.5, half + np.hypot(1, half), 1))
+    widening, rare = np.ones(len(stderr)), is_mostly_level(values)
+    departures = np.abs(values[:, rare] - _few_and_level(values)[1][rare])
+    size = np.average(departures, axis=0, weights=weights) if rare.any() else 0
+    half = RARE_REACH / 2 * stderr[rare] / np.maximum(size, stderr[rare] + 1e-300)
+    widening[rare] = half + np.hypot(1, half)
+    return widening
 
 
 def _few_and_level(values: NDArray[Any]) -> tuple[Array, Array]:
