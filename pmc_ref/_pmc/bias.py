@@ -45,7 +45,9 @@ def expected_bias(design: Design, departure: Departure) -> Array:
         return np.asarray(np.sqrt([share**2 * shape, dependence]))
     # A cell of side w blurs by a variance of w² / 12, which hides any peak narrower than that.
     hidden = 1 - departure.peak_width**2 / (departure.peak_width**2 + design.widths**2 / 12)
-    return np.asarray(np.sqrt([share**2 * shape, share**2 * (moments + hole) + hidden**2 * peak]))
+    # Through dependence, the blur along any axis biases all the others.
+    dependence = np.max(share) ** 2 * (moments + hole) + hidden**2 * peak
+    return np.asarray(np.sqrt([share**2 * shape, dependence]))
 
 
 def bias_covariance(

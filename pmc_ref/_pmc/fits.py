@@ -91,7 +91,9 @@ class Fitter:
             points = np.concatenate([consensus(tuples) for tuples in self._batches(pairings)])
             sides = self.to_axes[:, self.grid.free] @ np.linalg.inv(self.grid.unit)
             widths = (self.grid.width or 0) * np.linalg.norm(sides, axis=1)
-            design = Design(CELLS if self.grid.free else TIES, widths / self.scales)
+            # The product can be far narrower than the factors suggest, as in a funnel's neck.
+            scales = np.minimum(self.scales, (points @ self.to_axes.T).std(axis=0) + 1e-9)
+            design = Design(CELLS if self.grid.free else TIES, widths / scales)
             fits.append(TupleFit(design, self._sample(points, pairings)))
         if not fits:
             raise OverlapError("too few tuples agree", remedies=[Remedy("use more draws")])
