@@ -122,6 +122,7 @@ def main():
     parser.add_argument("--held-out", action="store_true", help="the families kept from tuning")
     parser.add_argument("--dependent", action="store_true", help="funnels, bananas, crossed humps")
     parser.add_argument("--solids", action="store_true", help="balls, shells, copulas, spikes")
+    parser.add_argument("--composite", action="store_true", help="blocks of columns, side by side")
     parser.add_argument("--ordinary", action="store_true", help="skip the largest and smallest")
     parser.add_argument("--rows", type=Path, help="a file that keeps each problem's result")
     parser.add_argument("--worst", type=int, default=5, help="how many of the worst to list")
@@ -138,16 +139,17 @@ def main():
             parser.error(f"pmc_ref/_pmc/calibration.py has no {name}")
         setattr(calibration, name, float(value))
     kept = options.rows.read_text().splitlines() if options.rows and options.rows.exists() else []
-    study = [options.estimator, options.held_out, options.dependent, options.solids]
+    kind = {k: getattr(options, k) for k in ("held_out", "dependent", "solids", "composite")}
+    study = [options.estimator, *kind.values()]
     done = {row["seed"]: row for row in map(json.loads, kept) if row["study"] == study}
     rows = []
     for seed in range(*options.seeds):
-        problem = random_products.problem(
-            seed, held_out=options.held_out, dependent=options.dependent, solids=options.solids
-        )
+        problem = random_products.problem(seed, **kind)
         if options.ordinary and not problem.is_ordinary:
             continue
         if not (row := done.get(seed)):
+            if np.isnan(problem.truth.sd).any():  # it is not known closely enough
+                continue
             row = {"study": study}
             row |= score(problem, ESTIMATORS[options.estimator])
             if options.rows:

@@ -11,7 +11,8 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import signal, special, stats
 
-from benchmarks.solids import Solids
+from benchmarks.composites import Composite
+from benchmarks.solids import HELD_OUT, TUNING, Solids
 from benchmarks.structures import Conditional, CrossedHumps, Gaussian, Separable, Spherical
 from pmc_ref._draws import Draws
 
@@ -43,7 +44,7 @@ class Problem:
     size: int  # rows of each factor
     sampler: str  # "independent", "chains", "sticky", "counts" or "weights"
     mapping: str  # "plain", "rotated" or "curved"
-    hidden: Separable | Gaussian | Spherical | Conditional | CrossedHumps | Solids
+    hidden: Separable | Gaussian | Spherical | Conditional | CrossedHumps | Solids | Composite
     shift: np.ndarray
     matrix: np.ndarray
     bend: float
@@ -99,12 +100,12 @@ def normal_scores(sampler, size, p, rng):
     return z, None
 
 
-def problem(seed, *, held_out=False, dependent=False, solids=False):
+def problem(seed, *, held_out=False, dependent=False, solids=False, composite=False):
     """Return the problem of a seed.
 
     With `held_out`, its families are those kept from tuning. With `dependent`, no choice of axes
     makes the coordinates independent in all the factors. With `solids`, they are not even Gaussian
-    given one of them.
+    given one of them. A `composite` has independent blocks of such columns.
     """
     rng = np.random.default_rng([seed, 0, held_out])
 
@@ -117,10 +118,14 @@ def problem(seed, *, held_out=False, dependent=False, solids=False):
     sampler = pick({"independent": 60, "chains": 20, "sticky": 5, "counts": 5, "weights": 10})
     structure = pick({"separable": 86, "gaussian": 8, "spherical": 6})
     mapping = pick({"plain": 48, "rotated": 46, "curved": 6}) if p > 1 else "plain"
-    if solids:
+    if composite:
+        count, mapping = min(count, 10), pick({"plain": 50, "rotated": 50})
+        hidden = Composite(count, rng, held_out)
+        p = hidden.p
+    elif solids:
         p, mapping = pick({2: 45, 3: 35, 5: 20}), pick({"plain": 50, "rotated": 50})
         count = min(count, 10)
-        hidden = Solids(count, p, rng, held_out)
+        hidden = Solids(count, p, rng, HELD_OUT if held_out else TUNING)
     elif dependent:
         p, mapping = max(p, 2), pick({"plain": 50, "rotated": 50})
         hidden = pick({Conditional: 70, CrossedHumps: 30})(count, p, rng)

@@ -216,8 +216,7 @@ HELD_OUT = {
 class Solids:
     """K shapes, all alike or each its own, and each moved and stretched a little."""
 
-    def __init__(self, count, p, rng, held_out):
-        shapes = HELD_OUT if held_out else TUNING
+    def __init__(self, count, p, rng, shapes):
         names = [str(name) for name in rng.choice(list(shapes), count)]
         if rng.random() < 0.6:
             names = names[:1] * count
@@ -240,22 +239,28 @@ class Solids:
         own = u @ self.turns[k].T / self.scales[k] + self.origins[k]
         return self.shapes[k].logpdf(own) - u.shape[1] * np.log(self.scales[k])
 
-    def truth(self, matrix, bend, size=60_000):
-        """Draw from all the factors, and then also from a t that fits their weighted draws."""
-        rng, factors, p = np.random.default_rng(0), range(len(self.shapes)), len(matrix)
-        each = size // len(factors)
-        u = np.vstack([self.from_scores(k, rng.normal(size=(each, p))) for k in factors])
-        logs = np.array([self.logpdf(k, u) for k in factors])
-        log_mixture = np.logaddexp.reduce(logs) - np.log(len(factors))
-        weights = special.softmax(logs.sum(axis=0) - log_mixture)
-        cov = np.cov(u.T, aweights=weights, ddof=0) + 1e-4 * np.eye(p)
-        student = stats.multivariate_t(weights @ u, cov, df=4)
-        more = student.rvs(len(u), random_state=rng)
-        logs = np.hstack([logs, [self.logpdf(k, more) for k in factors]])
-        u, log_mixture = np.vstack([u, more]), np.logaddexp.reduce(logs) - np.log(len(factors))
-        log_weights = logs.sum(axis=0) - np.logaddexp(log_mixture, student.logpdf(u)) + np.log(2)
-        weights, x = special.softmax(log_weights), u @ matrix.T
+    def truth(self, matrix, bend):
+        u, weights, log_mass = weighted_points(self, len(self.shapes), len(matrix))
+        x = u @ matrix.T
         mean = weights @ x
         quantiles = np.quantile(x, PROBABILITIES, axis=0, weights=weights, method="inverted_cdf")
-        log_mass = special.logsumexp(log_weights) - np.log(len(u))
         return mean, np.sqrt(weights @ (x - mean) ** 2), quantiles, log_mass
+
+
+def weighted_points(structure, count, p, size=60_000):
+    """Return points and weights for the product of `count` factors, and the log of its mass.
+
+    Half are drawn from all the factors, and half from a t that fits those once they are weighted.
+    """
+    rng, factors = np.random.default_rng(0), range(count)
+    u = np.vstack([structure.from_scores(k, rng.normal(size=(size // count, p))) for k in factors])
+    logs = np.array([structure.logpdf(k, u) for k in factors])
+    log_mixture = np.logaddexp.reduce(logs) - np.log(count)
+    weights = special.softmax(logs.sum(axis=0) - log_mixture)
+    cov = np.cov(u.T, aweights=weights, ddof=0) + 1e-4 * np.eye(p)
+    student = stats.multivariate_t(weights @ u, cov, df=4)
+    more = student.rvs(len(u), random_state=rng).reshape(-1, p)
+    logs = np.hstack([logs, [structure.logpdf(k, more) for k in factors]])
+    u, log_mixture = np.vstack([u, more]), np.logaddexp.reduce(logs) - np.log(count)
+    log_weights = logs.sum(axis=0) - np.logaddexp(log_mixture, student.logpdf(u)) + np.log(2)
+    return u, special.softmax(log_weights), special.logsumexp(log_weights) - np.log(len(u))

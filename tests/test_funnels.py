@@ -6,17 +6,24 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from pmc_ref import OverlapError, fusion
+from pmc_ref import OverlapError, fusion, product
 from pmc_ref.fusion._funnel import fit_funnel
-from tests.tolerance import FALSE_ALARM, agrees, covers
+from pmc_ref.fusion._uncertainty import _from_funnel
+from tests.tolerance import agrees, covers
 
-SHAPE, RATE = 2.5, 0.4
+SHAPE, RATE, EFFECT_RATE = 2.5, 0.4, 1.0
 
 
 def funnel(size, p, rng):
     """The first column is the log of a Gamma variable, t. The others are N(t, exp(RATE t)²)."""
     t = np.log(rng.gamma(SHAPE, size=(size, 1)))
     return np.hstack([t, t + np.exp(RATE * t) * rng.normal(size=(size, p - 1))])
+
+
+def hierarchy(size, rng):
+    """A log scale t and a mean are N(0, 1). Two effects are N(that mean, exp(EFFECT_RATE t)²)."""
+    t, mean = rng.normal(size=(2, size, 1))
+    return np.hstack([t, mean, mean + np.exp(EFFECT_RATE * t) * rng.normal(size=(size, 2))])
 
 
 @pytest.mark.parametrize(("count", "p"), [(2, 8), (5, 4)])
@@ -36,25 +43,28 @@ def test_a_product_of_funnels_in_closed_form(count, p, rng):
 
 def test_error_bars_allow_for_the_necks_missing_each_other(rng):
     """Two of Neal's funnels in six columns meet 2.5 standard deviations down, at t = -5."""
-
-    def z_scores():
-        t = 2 * rng.normal(size=(2, 2000, 1))
-        samples = np.concatenate([t, np.exp(t / 2) * rng.normal(size=(2, 2000, 5))], axis=2)
-        with suppress(OverlapError):
-            result = fusion.estimate(list(samples), rng=rng)
-            assert not covers(result, [5, 0, 0, 0, 0, 0])
-            yield (result.value - [-5, 0, 0, 0, 0, 0]) / result.stderr
-
-    scores = [z for _ in range(6) for z in z_scores()]
-    assert scores
-    assert np.square(scores).sum() < stats.chi2.isf(FALSE_ALARM, np.size(scores))
+    t = 2 * rng.normal(size=(2, 2000, 1))
+    samples = np.concatenate([t, np.exp(t / 2) * rng.normal(size=(2, 2000, 5))], axis=2)
+    funnel = fit_funnel(samples[0], 2000).funnel
+    # There, the fitted line misses the true one by about as many widths as the fit expects.
+    neck = np.array([[-5.0, 0, 0, 0, 0, 0]])
+    place = funnel(neck)[0]
+    expected = np.linalg.norm(funnel.sway(place[:1]), axis=(1, 2))
+    assert agrees(place[1:], 0, expected)
+    assert not agrees(funnel(neck + 0.1)[0, 1:], 0, expected)
+    # The misses lower the density most at the narrow end, so the truth lies further down.
+    x = np.outer(rng.normal(-5, 2**0.5, 10_000), np.eye(6)[0])
+    bias = _from_funnel(funnel, x, (x[:, :1] + 5) / len(x), 2000)[1]
+    assert bias < 0
+    with suppress(OverlapError):
+        assert covers(fusion.estimate(list(samples), rng=rng), neck[0])
 
 
 def test_the_fit_finds_a_turned_funnel(rng):
     size, p = 5000, 5
     rotation = stats.ortho_group.rvs(p, random_state=rng)
-    fitted, _ = fit_funnel(funnel(size, p, rng) @ rotation, size)
-    slopes = fitted.rate * fitted.frame[0] @ rotation.T
+    fitted = fit_funnel(funnel(size, p, rng) @ rotation, size).funnel
+    slopes = fitted.rates[:, None] * fitted.frame[0] @ rotation.T
     # One column alone would give the slopes of its log width this closely, by maximum likelihood.
     errors = np.sqrt(np.diag(np.linalg.inv(np.cov(funnel(size, p, rng).T))) / (2 * size))
     assert agrees(slopes, RATE * np.eye(p)[0], errors)
@@ -62,11 +72,47 @@ def test_the_fit_finds_a_turned_funnel(rng):
 
 
 def test_the_jacobian_is_that_of_the_map(rng):
-    x = funnel(500, 3, rng)
-    fitted, step = fit_funnel(x, len(x))[0], 1e-6
-    slopes = [(fitted(x + move) - fitted(x - move)) / (2 * step) for move in step * np.eye(3)]
+    x = hierarchy(500, rng)
+    fitted, step = fit_funnel(x, len(x)).funnel, 1e-6
+    assert not fitted.is_even
+    slopes = [(fitted(x + move) - fitted(x - move)) / (2 * step) for move in step * np.eye(4)]
     expected = np.linalg.slogdet(np.stack(slopes, axis=1))[1]
-    assert np.allclose(fitted.log_jacobian(fitted(x)[:, 0]), expected, atol=1e-5)
+    assert np.allclose(fitted.log_jacobian(x), expected, atol=1e-5)
+
+
+def test_fusion_follows_a_funnel_that_widens_in_only_some_columns(rng):
+    """In K factors, integrating out the two effects leaves t ~ N(-2 rate (K - 1) / K, 1 / K)."""
+    rotation = stats.ortho_group.rvs(4, random_state=rng)
+    samples = [hierarchy(5000, rng) @ rotation for _ in range(5)]
+    fused = fusion.fuse(samples, rng=rng)
+    assert {summary.method for summary in fused.summaries} == {
+        "warped tilted funnel-shaped Gaussian"
+    }
+    mean, square = -2 * EFFECT_RATE * 4 / 5, fused.estimate(lambda x: (x @ rotation[1]) ** 2)
+    assert covers(square, 1 / 5)
+    assert not covers(square, np.exp(2 * EFFECT_RATE * mean) / 5)  # were it to narrow too
+    assert covers(fused.estimate(lambda x: x @ rotation[0]), mean)
+
+
+def test_product_knows_when_its_cells_are_wider_than_the_neck(rng):
+    """They then put the mean of t about a standard deviation too high, and all agree on it."""
+    for _ in range(3):
+        samples = [hierarchy(5000, rng) for _ in range(5)]
+        with suppress(OverlapError):
+            mean = product.estimate(samples, lambda x: x[:, 0], rng=rng)
+            assert covers(mean, -2 * EFFECT_RATE * 4 / 5)
+    pair = product.estimate([x[:, [0, 2]] for x in samples[:2]], lambda x: x[:, 1], rng=rng)
+    assert covers(pair, 0)
+    assert not covers(pair, 1)
+
+
+def test_a_funnel_along_an_edge(rng):
+    """With t exponential, five factors in eight columns make it exponential with a greater rate."""
+    t = rng.exponential(size=(5, 3000, 1))
+    samples = np.concatenate([t, np.exp(t / 4) * rng.normal(size=(5, 3000, 7))], axis=2)
+    mean = fusion.estimate(list(samples), lambda x: x[:, 0], rng=rng)
+    assert covers(mean, 1 / (5 + 4 * 7 / 4))
+    assert not covers(mean, 1 / 5)
 
 
 def test_only_a_funnel_is_taken_for_one(rng):

@@ -73,6 +73,22 @@ def test_a_version_4_file_keeps_its_funnel(rng):
     assert not covers(result, [0, 0])
 
 
+def test_a_version_5_file_keeps_a_rate_for_each_axis(rng):
+    """As above, with a third column that is N(0, 1) whatever t is."""
+    summary = Summary.load(STORED.with_name("summaries_v5") / "partial_funnel.json")
+    result = fusion.combine([summary] * 2, rng=rng).estimate(lambda x: x[:, 1:] ** 2)
+    assert covers(result, [1 / 2, 1 / 2])
+    assert not covers(result, [1 / 2, 1])
+
+
+def test_a_version_5_file_keeps_a_sphere_in_some_columns(rng):
+    """N(0, 1) is beside a t(3) in two columns. Squared, each has the variance 1/2."""
+    summary = Summary.load(STORED.with_name("summaries_v5") / "student_beside_gaussian.json")
+    result = fusion.combine([summary] * 2, rng=rng).estimate(lambda x: x**2)
+    assert covers(result, 1 / 2)
+    assert not covers(result, [1 / 2, 3 / 2, 3 / 2])
+
+
 def test_a_version_1_file_keeps_its_names_and_bounds():
     summary = stored("beta_2_5")
     assert (summary.names, summary.size) == (("theta",), 10_000)
@@ -110,7 +126,7 @@ def test_a_file_saved_again_on_windows_reads_the_same(encoding, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version":4', '"version":5', "version 5.*upgrade"),
+        ('"version":5', '"version":6', "version 6.*upgrade"),
         ('"pmc-ref summary"', '"other"', "not a summary"),
         ('"size":10000', '"size":-4', '"size" must'),
         ('"size":10000', '"size":10000,"size":9', "same key twice"),

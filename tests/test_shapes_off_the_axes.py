@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from benchmarks import solids
+from benchmarks import composites, solids
 from pmc_ref import OverlapError, fusion, product
 from pmc_ref._stats.peaks import find_peak, log_gaussian
 from pmc_ref._stats.quantiles import quantile_errors
 from pmc_ref.fusion._blocks import Blocks
-from pmc_ref.fusion._candidates import along_radius
+from pmc_ref.fusion._candidates import best_candidate
 from pmc_ref.fusion._warp import Warp
 from tests.tolerance import FALSE_ALARM, agrees, covers
 
@@ -34,9 +34,9 @@ def with_peak(size, p, narrow, sd, rng):
     return rng.permutation(x)
 
 
-@pytest.mark.parametrize("name", solids.TUNING | solids.HELD_OUT)
+@pytest.mark.parametrize("name", solids.TUNING | solids.HELD_OUT | composites.SHAPES)
 def test_the_draws_of_a_benchmark_shape_follow_its_density(name, rng):
-    shape = (solids.TUNING | solids.HELD_OUT)[name](2, rng)
+    shape = (solids.TUNING | solids.HELD_OUT | composites.SHAPES)[name](2, rng)
     draws = np.tanh(shape.from_scores(rng.normal(size=(10_000, 2)))) ** 2
     proposal = stats.multivariate_t(shape=np.eye(2), df=1)
     x = proposal.rvs(40_000, random_state=rng)
@@ -167,9 +167,9 @@ def test_a_ring_among_other_columns_is_seen_in_its_own_plane(rng):
 
 
 def test_a_gaussian_in_many_columns_gets_no_spline_of_the_radius(rng):
-    def candidate(x):
-        return along_radius(Warp.identity(100), x, Blocks.deal(x, len(x), 16), heavy=False)
+    def spheres(x):
+        return best_candidate(Warp.identity(100), x, Blocks.deal(x, len(x), 16)).warp.spheres
 
     x = rng.normal(size=(10_000, 100))
-    assert candidate(x) is None
-    assert candidate(x * rng.uniform(0.9, 1.1, (10_000, 1)))
+    assert not spheres(x)
+    assert spheres(x * rng.uniform(0.9, 1.1, (10_000, 1)))

@@ -8,11 +8,12 @@ from scipy import special, stats
 
 from pmc_ref import OverlapError, fusion, product
 from pmc_ref._stats.echoes import are_echoes
-from pmc_ref._stats.mixtures import gaussian
 from pmc_ref._stats.peaks import log_gaussian
+from pmc_ref.fusion import _choice
+from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._common import FittedDraws, second_opinions
-from pmc_ref.fusion._fit import _best_mixture
 from pmc_ref.fusion._plane import fit_plane
+from pmc_ref.fusion._warp import Warp
 from tests.tolerance import agrees, covers
 
 
@@ -125,13 +126,17 @@ def test_a_mixture_in_a_plane_finds_that_plane(rng):
     assert not agrees(means[:, :2], 0, 2 / np.sqrt(3000))
 
 
-def test_a_mixture_in_a_plane_is_kept_only_if_the_rest_is_gaussian(rng):
-    def wins(z):
-        needed = gaussian(z).log_density(z).mean()
-        return _best_mixture(z, len(z), needed, handicap=10, peak=None) is not None
+def test_a_mixture_must_beat_its_average_with_the_smooth_fit(rng):
+    def wins(x):
+        blocks = Blocks.deal(x, len(x), 16)
+        smooth = _choice._fit_smooth(Warp.identity(3), x, blocks, rng)
+        rough = _choice._search_mixture(Warp.identity(3), 0.0, x, len(x), -np.inf, None)
+        return _choice._beats_their_average(rough, smooth, x)
 
-    assert wins(ring_among_gaussians(3000, rng))
-    assert not wins(rng.normal(size=(3000, 5)) * rng.choice([1, 3], size=(3000, 1)))
+    z = rng.normal(size=(4000, 3))
+    is_first = rng.random((4000, 1)) < 0.5
+    assert wins(np.where(is_first, z * [1, 0.3, 1], z * [0.3, 1, 0.5] + 1))  # it is a mixture
+    assert not wins(rng.gamma(3, size=(4000, 3)))
 
 
 def test_fusion_keeps_the_product_out_of_a_ring_among_other_columns(rng):

@@ -1,4 +1,4 @@
-"""The warps that compete to make a factor Gaussian: by direction, by radius or as a funnel."""
+"""The warps that compete to make a factor Gaussian: by direction or by radius."""
 
 from dataclasses import replace
 from math import comb
@@ -10,10 +10,11 @@ from pmc_ref._core.checks import Array
 from pmc_ref._stats.mixtures import gaussian
 from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._bounds import likely_supports, off_edges
-from pmc_ref.fusion._constants import EVIDENCE, FUNNEL_GAIN, SEARCH_PRICE
-from pmc_ref.fusion._funnel import fit_funnel
+from pmc_ref.fusion._constants import EVIDENCE, SEARCH_PRICE
+from pmc_ref.fusion._directions import find_directions, find_groups
+from pmc_ref.fusion._sphere import Sphere, fit_student
 from pmc_ref.fusion._splines import SplineFit
-from pmc_ref.fusion._warp import Warp, fit_beta, fit_student
+from pmc_ref.fusion._warp import Warp, fit_beta
 
 #: A Student t with this many degrees of freedom stands for a Gaussian, even in 100 columns.
 NEARLY_GAUSSIAN = 1e6
@@ -21,7 +22,7 @@ NEARLY_GAUSSIAN = 1e6
 
 class Candidate(NamedTuple):
     """A warp, the spline fits of its axes that are not Gaussian, and its `score`: the mean log
-    likelihood of a Gaussian after it, less Akaike's price. Axis p is the radius."""
+    likelihood of a Gaussian after it, less Akaike's price. The spheres' radii count from axis p."""
 
     warp: Warp
     splines: dict[int, SplineFit]
@@ -41,12 +42,34 @@ def fit_edges(x: Array, bounds: Array, effective: float) -> tuple[Warp, Array]:
     return warp, x
 
 
-def along_directions(edges: Warp, directions: Array, blocks: Blocks) -> Candidate:
-    """Choose a Gaussian, a Beta law or a spline for each direction, by Akaike's criterion."""
-    p, warp = len(directions), replace(edges, directions=directions)
-    support = Warp.identity(p).support if warp.turned else edges.support
-    shapes, u = edges.shapes * (not warp.turned), warp.along(blocks.z)
-    fits = {j: SplineFit(u[j], blocks, *support[j]) for j in range(p)}
+def best_candidate(start: Warp, few: Array, blocks: Blocks) -> Candidate:
+    """Give the columns, the least Gaussian directions or the radius densities of their own.
+
+    `start` holds the edges or a funnel. Searches use only a `few` of the draws in `blocks`.
+    """
+    p = few.shape[1]
+    frames: list[tuple[Array, list[list[int]]]] = [(np.eye(p), [])]
+    if p > 1:
+        evened = start.along(few).T
+        directions = find_directions(evened)
+        frames += [(directions, []), (np.eye(p), [list(range(p))])]
+        directions, groups = find_groups(evened, directions, min(blocks.effective, len(few)))
+        if groups and len(groups[0]) < p:
+            frames.append((directions, groups))
+    candidates = [_fit_frame(start, *frame, few, blocks) for frame in frames]
+    return max(candidates, key=lambda candidate: candidate.score)
+
+
+def _fit_frame(
+    start: Warp, directions: Array, groups: list[list[int]], few: Array, blocks: Blocks
+) -> Candidate:
+    """Give each of the `groups` of directions a sphere, and each other direction a Gaussian, a Beta
+    law or a spline, by Akaike's criterion."""
+    p, warp = len(directions), replace(start, directions=directions)
+    support = Warp.identity(p).support if warp.turned else start.support
+    shapes, u = start.shapes * (not warp.turned), warp.along(blocks.z)
+    alone = [j for j in range(p) if not any(j in group for group in groups)]
+    fits = {j: SplineFit(u[j], blocks, *support[j]) for j in alone}
     splines, paid = {}, 0.0
     for rank, j in enumerate(sorted(fits, key=lambda j: -fits[j].gain)):
         # Each direction was searched for among those that the less Gaussian ones left.
@@ -57,38 +80,29 @@ def along_directions(edges: Warp, directions: Array, blocks: Blocks) -> Candidat
             paid += fits[j].free - 3 + SEARCH_PRICE * (p - 1) * warp.turned
         elif not shapes[j].any():
             del fits[j]
-    warp = replace(warp, splines=dict(sorted(splines.items())), shapes=shapes) if fits else edges
+    warp = replace(warp, splines=dict(sorted(splines.items())), shapes=shapes)
+
+    for group in groups:
+        # If the tails are heavy, a Student t first draws them in.
+        z = warp(few)[0][:, group]
+        heavy = has_heavy_tails(z, blocks.effective)
+        sphere = Sphere(
+            group, fit_student(z) if heavy else replace(gaussian(z), df=NEARLY_GAUSSIAN)
+        )
+        fit = SplineFit(sphere.radii(warp(blocks.z)[0].T[group]), blocks, 0, np.inf, dim=len(group))
+        if heavy or fit.gain * blocks.effective > EVIDENCE:
+            fits[p + len(warp.spheres)] = fit
+            warp = replace(warp, spheres=(*warp.spheres, replace(sphere, profile=fit.spline)))
+            paid += fit.free - 2 + heavy + SEARCH_PRICE * len(group) * (p - len(group))
+    if groups and not warp.spheres:
+        return Candidate(start, {}, -np.inf)
+    warp = warp if fits else start
     return Candidate(warp, fits, gaussian_score(warp, blocks) - paid / blocks.effective)
 
 
-def along_radius(edges: Warp, few: Array, blocks: Blocks, heavy: bool) -> Candidate | None:
-    """Give the distance from the centre a spline, if the draws call for one.
-
-    If the tails are `heavy`, a Student t that is fitted to a `few` draws first draws them in.
-    """
-    z, p = edges(few)[0], few.shape[1]
-    ellipse = fit_student(z) if heavy else replace(gaussian(z), df=NEARLY_GAUSSIAN)
-    warp = replace(edges, student=ellipse)
-    fit = SplineFit(warp.radii(blocks.z), blocks, 0, np.inf, dim=p)
-    if not heavy and fit.gain * blocks.effective < EVIDENCE:
-        return None
-    warp = replace(warp, profile=fit.spline)
-    price = (fit.free - 2 + heavy) / blocks.effective
-    return Candidate(warp, {p: fit}, gaussian_score(warp, blocks) - price)
-
-
-def along_funnel(few: Array, effective: float, blocks: Blocks) -> Candidate | None:
-    """Even out the width of a funnel, if a `few` draws show a strong one."""
-    (funnel, gain), p = fit_funnel(few, effective), few.shape[1]
-    if gain < FUNNEL_GAIN:
-        return None
-    evened = along_directions(replace(Warp.identity(p), funnel=funnel), np.eye(p), blocks)
-    return evened._replace(score=evened.score - (EVIDENCE + SEARCH_PRICE * p) / blocks.effective)
-
-
 def has_heavy_tails(z: Array, effective: float) -> bool:
-    """Tell whether the draws `z` clearly have heavier tails than a Gaussian."""
-    p = z.shape[1]
+    """Tell whether `z`, some of so many effective draws, has heavier tails than a Gaussian."""
+    p, effective = z.shape[1], min(effective, len(z))
     # Mardia's kurtosis has the variance 8 p (p + 2) / n, and gains about half its squared z-score.
     kurtosis = np.mean(gaussian(z).distances(z) ** 2) - p * (p + 2)
     return bool(kurtosis > np.sqrt(16 * p * (p + 2) * EVIDENCE / effective))

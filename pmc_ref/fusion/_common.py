@@ -18,8 +18,8 @@ from pmc_ref._stats.echoes import are_echoes
 from pmc_ref._stats.mixtures import gaussian
 from pmc_ref._stats.peaks import distinct_rows, find_peak, fit_peak, log_gaussian
 from pmc_ref.fusion._blocks import Blocks
+from pmc_ref.fusion._choice import SEARCH_SIZE, fit_density
 from pmc_ref.fusion._constants import EVIDENCE
-from pmc_ref.fusion._fit import SEARCH_SIZE, fit_density
 from pmc_ref.fusion._integrate import LogDensity
 
 #: At most this many numbers are pooled, which bounds the time.
@@ -70,7 +70,7 @@ def _common_shape(
 
     # 2. Fit them as one factor.
     blocks = Blocks.deal(pooled, effective, run_length(len(pooled), len(pooled) / effective))
-    fit, _, log_total = fit_density(blocks, np.tile([-np.inf, np.inf], (p, 1)), rng, smooth=False)
+    fit, _, log_total = fit_density(blocks, np.tile([-np.inf, np.inf], (p, 1)), rng, wary=False)
 
     # 3. Hold it against each factor's own fit. Both pay for the mean and the covariance.
     alike, total = [], 0.0

@@ -13,6 +13,9 @@ EVIDENCE = 8.0
 #: The price of a direction that was searched for, for each of its coordinates. It is above Akaike's
 #: 1 because the search picks the best of many local optima.
 SEARCH_PRICE = 1.5
+#: Directions are tried as one sphere if their dependence gains this much, besides the log of the
+#: number of pairs. It is little, as the sphere must still pay its price.
+GROUP_EVIDENCE = 2.0
 #: A level of polynomial terms is added if an F test rejects zero at this level.
 LEVEL_ALPHA = 0.001
 #: Polynomials can follow a direction up to this Kullback-Leibler divergence from a Gaussian, which
@@ -23,6 +26,9 @@ MILD_DIVERGENCE = 0.05
 CROSS_KURTOSIS_SHARE = 0.1
 #: This share of what a polynomial is expected to miss counts against its log likelihood.
 REMAINDER_PRICE = 0.25
+#: A polynomial that leaves no more than this divergence is not held against a mixture. It is about
+#: what the parameters of a second component would cost, in a few thousand draws.
+SLIGHT_REMAINDER = 0.005
 #: A funnel must gain this much for each draw. Small logistic shards, which are cones, gain up to
 #: that. They end at a tip where a funnel would go on narrowing, so a polynomial suits them better.
 FUNNEL_GAIN = 0.1

@@ -4,11 +4,15 @@ A kink, an edge or a second mode along a diagonal is nearly invisible in every c
 ``(p, n)``: one row of coordinates for each direction.
 """
 
+from collections.abc import Sequence
+from math import comb
+
 import numpy as np
 from scipy import special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._core.linalg import inverse_root
+from pmc_ref.fusion._constants import GROUP_EVIDENCE
 
 
 def find_directions(x: Array) -> Array:
@@ -16,6 +20,39 @@ def find_directions(x: Array) -> Array:
     scales = x.std(axis=0)
     columns = np.ascontiguousarray(((x - x.mean(axis=0)) / scales).T)
     return np.asarray(_maximize_likelihood(_fast_ica(columns), columns) / scales)
+
+
+def find_groups(x: Array, directions: Array, effective: float) -> tuple[Array, list[list[int]]]:
+    """Return the `directions` sharpened, and the groups of them that are far out together.
+
+    Independent component analysis parts such groups roughly, though it finds no axes within them
+    (Cardoso, 1998, "Multidimensional independent component analysis").
+    """
+    columns = (x - x.mean(axis=0)).T
+    groups: list[list[int]] = []
+    for _ in range(3):
+        previous, groups = groups, _dependent_groups(directions @ columns, effective)
+        if groups == previous or not groups or len(groups[0]) == len(columns):
+            break
+        directions = _maximize_likelihood(directions, columns, groups)
+    return directions, groups
+
+
+def _dependent_groups(u: Array, effective: float) -> list[list[int]]:
+    """Merge the two groups whose distances from the centre are most correlated, while that is
+    clear. Return those of several rows."""
+    squares = (u / np.abs(u).mean(axis=1, keepdims=True)) ** 2
+    groups, sizes = [[j] for j in range(len(u))], np.log1p(squares)
+    while len(groups) > 1:
+        correlations = np.triu(np.corrcoef(sizes) ** 2, 1)
+        i, j = np.unravel_index(correlations.argmax(), correlations.shape)
+        log_likelihood = effective * correlations[i, j] / 2
+        if log_likelihood < GROUP_EVIDENCE + np.log(comb(len(u), 2)):
+            break
+        groups[i] = sorted(groups[i] + groups.pop(j))
+        sizes[i] = np.log1p(squares[groups[i]].mean(axis=0))
+        sizes = np.delete(sizes, j, axis=0)
+    return [group for group in groups if len(group) > 1]
 
 
 def _fast_ica(u: Array, steps: int = 25) -> Array:
@@ -46,10 +83,13 @@ def _fast_ica(u: Array, steps: int = 25) -> Array:
     return np.asarray(rotation @ whitener)
 
 
-def _maximize_likelihood(unmixing: Array, columns: Array, steps: int = 8) -> Array:
+def _maximize_likelihood(
+    unmixing: Array, columns: Array, groups: Sequence[list[int]] = (), steps: int = 8
+) -> Array:
     """Sharpen the directions by Newton's method, a pair at a time (Pham and Garat, 1997).
 
-    Moments cannot line a direction up with an edge closely enough. The likelihood can.
+    Moments cannot line a direction up with an edge closely enough. The likelihood can. Each of the
+    `groups` is taken for a sphere, and moves as a whole.
     """
     p, n = columns.shape
     for _ in range(steps):
@@ -62,14 +102,31 @@ def _maximize_likelihood(unmixing: Array, columns: Array, steps: int = 8) -> Arr
         by_group = -np.diff(density, prepend=0, append=0) * n / counts
         scores = np.empty_like(u)
         np.put_along_axis(scores, order, by_group.repeat(counts, axis=1), axis=1)
+        information, is_own = by_group**2 @ counts / n, np.eye(p, dtype=bool)
+        for group in groups:
+            whitener = inverse_root(u[group] @ u[group].T / n)
+            unmixing[group], u[group] = whitener @ unmixing[group], whitener @ u[group]
+            scores[group] = _radial_scores(u[group])
+            information[group], is_own[np.ix_(group, group)] = np.mean(scores[group] ** 2), True
         gradient = scores @ u.T / n
-        information = np.maximum(by_group**2 @ counts / n, 1) + 0.1  # two Gaussians stay put
+        information = np.maximum(information, 1) + 0.1  # two Gaussians stay put
         step = (information * gradient - gradient.T) / (np.outer(information, information) - 1)
-        np.fill_diagonal(step, 0)
+        step[is_own] = 0
         unmixing = unmixing - step @ unmixing / max(1, 3 * np.abs(step).max())
         if n * (step * gradient).sum() < p * (p - 1) / 4:
             break
     return unmixing
+
+
+def _radial_scores(u: Array) -> Array:
+    """Estimate the scores of a density of the radius alone, by score matching on three terms."""
+    d, squares = len(u), (u**2).sum(axis=0)
+    scale, powers = np.median(squares), np.c_[0:3]
+    # Each term is u times one of these weights, and has this divergence.
+    weights = (1 + squares / scale) ** -powers
+    divergences = weights * (d - 2 * powers * squares / (scale + squares))
+    coefficients = np.linalg.solve(weights * squares @ weights.T, divergences.sum(axis=1))
+    return np.asarray(coefficients @ weights * u)
 
 
 def _histogram(ordered: Array) -> tuple[Array, Array]:

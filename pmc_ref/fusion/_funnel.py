@@ -5,6 +5,8 @@ polynomial stops narrowing where the draws thin out, so the trend needs a model 
 """
 
 from dataclasses import dataclass, replace
+from math import comb
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -12,8 +14,9 @@ from scipy import linalg
 from pmc_ref._core.checks import Array
 from pmc_ref._core.linalg import inverse_root
 from pmc_ref._stats.mixtures import gaussian
+from pmc_ref.fusion._constants import EVIDENCE, FUNNEL_GAIN, SEARCH_PRICE
 
-#: The fit has settled after this many steps.
+#: Each stage of the fit has settled after this many steps.
 STEPS = 12
 #: In a step, no draw counts as further out than this many standard deviations, or it overshoots.
 FURTHEST = 3
@@ -25,87 +28,135 @@ MOST_LOG_WIDTH = 10
 class FunnelMap:
     """A map that makes a funnel as wide at one end as at the other.
 
-    Of the coordinates ``frame @ (x - origin)`` the first, t, runs along the funnel. The others are
-    divided by its width, exp(`rate` t). In each of them, the intercept and the slope of the centre
-    line have an error whose covariance is ``line_error.T @ line_error``.
+    Of the coordinates ``frame @ (x - origin)`` the first, t, runs along the funnel. Each of the
+    others is divided by its width, exp(rate t), with one of the `rates`. The intercept and the
+    slope of its centre line have the covariance ``e.T @ e``, with e one of the `line_errors`.
     """
 
     origin: Array
     frame: Array
-    rate: float
-    line_error: Array
+    rates: Array
+    line_errors: Array
+
+    @property
+    def is_even(self) -> bool:
+        """Whether it widens alike in every direction across it."""
+        return not np.ptp(self.rates)
 
     def __call__(self, x: Array) -> Array:
         """Map points ``(n, p)``."""
         u = self.frame @ (x - self.origin).T
-        u[1:] /= np.exp(_log_widths(self.rate, u[0]))
+        u[1:] /= np.exp(_log_widths(self.rates, u[0]))
         return np.asarray(u.T)
 
-    def log_jacobian(self, t: Array) -> Array:
-        """Return the log of the map's Jacobian at these places along the funnel."""
-        narrowing = (len(self.frame) - 1) * _log_widths(self.rate, t)
+    def log_jacobian(self, x: Array) -> Array:
+        """Return the log of the map's Jacobian at points ``(n, p)``."""
+        narrowing = _log_widths(self.rates, (x - self.origin) @ self.frame[0]).sum(axis=0)
         return np.asarray(np.linalg.slogdet(self.frame)[1] - narrowing)
 
     def sway(self, t: Array) -> Array:
-        """Return the centre line's two independent errors at each t, in widths, ``(2, n)``."""
-        return np.asarray(self.line_error @ _line_terms(self.rate, t))
+        """Return the two independent errors of each centre line, in widths, ``(p - 1, 2, n)``."""
+        return np.asarray(self.line_errors @ _line_terms(self.rates, t))
 
 
-def fit_funnel(x: Array, effective: float) -> tuple[FunnelMap, float]:
-    """Return a funnel, and its mean log likelihood less a Gaussian's, from so many effective draws.
+class FunnelFit(NamedTuple):
+    """A funnel, and what its parameters cost in mean log likelihood."""
 
-    The log width is linear in x, so its slopes come from regressing the log of the squared
+    funnel: FunnelMap
+    price: float
+
+
+def fit_funnel(x: Array, effective: float) -> FunnelFit | None:
+    """Return the funnel that so many effective draws show, if it is a strong one.
+
+    A log width is linear in x, so its slopes come from regressing the log of the squared
     residuals on x (Harvey, 1976, Econometrica 44(3)).
     """
-    whole = gaussian(x)
+    whole, p = gaussian(x), x.shape[1]
     z = whole.standardized(x)[0].T
+    clipped, price = z.clip(-FURTHEST, FURTHEST), (EVIDENCE + SEARCH_PRICE * p) / effective
+
     # 1. A few of the widest draws may set the covariance, so start from a Cauchy fit's residuals.
     cauchy = replace(gaussian(z), df=1)
     for _ in range(STEPS):
         cauchy = cauchy.em_step(z)[0]
-    step = _regression(z, cauchy.standardized(z)[0].T)
-    slopes = np.full(len(step), 1e-12)  # so that symmetric draws, too, leave it a direction
+    slopes = _regression(clipped, cauchy.distances(z))
+    if (p - 1) * (slopes**2).sum() < price / 4:  # that is about what they would gain
+        return None
 
-    # 2. Step on while the likelihood rises, and halve a step that overshoots.
-    best, gain = FunnelMap(0 * slopes, np.eye(len(slopes)), 0.0, np.eye(2)), 0.0
+    # 2. Fit one rate for all the axes.
+    across = linalg.null_space(slopes).T
+    funnel, gain = _improve(z, _with_slopes(z, slopes, across), even=True)
+    if gain < price:
+        return None
+
+    # 3. Give a rate of its own to each axis of what is left, if that pays.
+    y = funnel(z)
+    units = y[:, 1:] / np.sqrt(1 + (y[:, 1:] ** 2).sum(axis=1, keepdims=True))
+    across = np.linalg.eigh(units.T * y[:, 0] @ units)[1].T @ funnel.frame[1:]
+    turned = _with_slopes(z, funnel.rates[:1, None] * funnel.frame[0], across)
+    uneven, greater = _improve(z, turned, even=False)
+    if p > 2 and greater - gain > (more := (EVIDENCE + comb(p, 2)) / effective):
+        funnel, gain, price = uneven, greater, price + more
+    if gain < FUNNEL_GAIN:
+        return None
+    origin = whole.means[0] + whole.roots[0] @ funnel.origin
+    frame, errors = funnel.frame @ whole.whiteners[0], funnel.line_errors / np.sqrt(effective)
+    return FunnelFit(FunnelMap(origin, frame, funnel.rates, errors), price)
+
+
+def _improve(z: Array, funnel: FunnelMap, *, even: bool) -> tuple[FunnelMap, float]:
+    """Step on while the likelihood of whitened draws rises, and halve a step that overshoots.
+
+    Returns the funnel, and its mean log likelihood less a Gaussian's.
+    """
+    clipped, gain, size = z.clip(-FURTHEST, FURTHEST), funnel.log_jacobian(z).mean(), 1.0
     for _ in range(STEPS):
-        funnel = _with_slopes(z, slopes + step)
-        y = funnel(z)
-        if (trial := float(funnel.log_jacobian(y[:, 0]).mean())) > gain:
-            best, gain, slopes, step = funnel, trial, slopes + step, _regression(z, y[:, 1:])
+        squares = funnel(z).T[1:] ** 2
+        step = _regression(clipped, squares.sum(axis=0, keepdims=True) if even else squares)
+        slopes = funnel.rates[: len(step), None] * funnel.frame[0] + size * step
+        trial = _with_slopes(z, slopes, funnel.frame[1:])
+        if (likelihood := trial.log_jacobian(z).mean()) > gain:
+            funnel, gain, size = trial, likelihood, 1.0
         else:
-            step /= 2
-    origin = whole.means[0] + whole.roots[0] @ best.origin
-    frame, line_error = best.frame @ whole.whiteners[0], best.line_error / np.sqrt(effective)
-    return FunnelMap(origin, frame, best.rate, line_error), gain
+            size /= 2
+    return funnel, float(gain)
 
 
-def _regression(z: Array, residuals: Array) -> Array:
-    """Return the slopes of the log width that is left in the `residuals`, on whitened draws."""
-    squares = (residuals**2).sum(axis=1)
+def _regression(z: Array, squares: Array) -> Array:
+    """Return the slopes of the log width that is left in each row of squared residuals."""
     logs = np.log1p(squares)  # the 1 tames the residuals that happen to be near zero
-    response = (2 * squares / (1 + squares)).sum()  # how the logs answer to the log width
-    return np.asarray(z.clip(-FURTHEST, FURTHEST).T @ (logs - logs.mean()) / response)
+    response = (2 * squares / (1 + squares)).sum(axis=1)  # how the logs answer to the log width
+    return np.asarray((logs - logs.mean(axis=1, keepdims=True)) @ z / response[:, None])
 
 
-def _with_slopes(z: Array, slopes: Array) -> FunnelMap:
-    """Fit the centre line and the cross-section to whitened draws, by weighted least squares."""
-    rate = float(np.linalg.norm(slopes))
-    along = slopes / rate
-    t, across = z @ along, linalg.null_space(along[None]).T
-    terms = _line_terms(rate, t)
-    others = across @ z.T * terms[0]
-    line = np.linalg.lstsq(terms.T, others.T)[0]
-    residuals = others - line.T @ terms
-    whitener = inverse_root(residuals @ residuals.T / len(t))
-    frame = np.vstack([along, whitener @ (across - np.outer(line[1], along))])
-    return FunnelMap(line[0] @ across, frame, rate, inverse_root(terms @ terms.T / len(t)))
+def _with_slopes(z: Array, slopes: Array, across: Array) -> FunnelMap:
+    """Fit a funnel to whitened draws, given its log widths' `slopes`, and rough axes `across` it.
+
+    There is one row of slopes for each axis, or one for all.
+    """
+    # 1. All widths grow along one direction: the one that is nearest to all the slopes.
+    along = np.linalg.svd(slopes)[2][0]
+    along *= np.copysign(1, (slopes @ along).sum())
+    t, rates = z @ along, np.broadcast_to(slopes @ along, len(across))
+    # 2. Give each axis in turn its greatest likelihood, by weighted least squares (Ono, 2011).
+    terms = np.column_stack([np.ones(len(z)), z])
+    rows = linalg.block_diag(1, np.vstack([along, across]))
+    widths = {rate: np.exp(_log_widths(rate, t)).T for rate in set(rates)}
+    roots = {rate: np.linalg.qr(terms / width, mode="r") for rate, width in widths.items()}
+    for j, rate in enumerate(rates, start=2):
+        normal = np.linalg.solve(rows, np.eye(len(rows))[j])
+        normal = linalg.solve_triangular(roots[rate], normal, trans="T")
+        rows[j] = linalg.solve_triangular(roots[rate], normal) * np.sqrt(len(z) / (normal @ normal))
+    lines = _line_terms(rates, t)
+    errors = np.array([inverse_root(line @ line.T / len(z)) for line in lines])
+    return FunnelMap(-np.linalg.solve(rows[1:, 1:], rows[1:, 0]), rows[1:, 1:], rates, errors)
 
 
-def _line_terms(rate: float, t: Array) -> Array:
-    """Return 1 and t, each over the width at t."""
-    return np.asarray([np.ones(len(t)), t] / np.exp(_log_widths(rate, t)))
+def _line_terms(rates: Array, t: Array) -> Array:
+    """Return 1 and t, each over the width at t, for each of the `rates`: ``(p - 1, 2, n)``."""
+    return np.asarray([np.ones(len(t)), t] / np.exp(_log_widths(rates, t))[:, None])
 
 
-def _log_widths(rate: float, t: Array) -> Array:
-    return np.asarray((rate * t).clip(-MOST_LOG_WIDTH, MOST_LOG_WIDTH))
+def _log_widths(rates: Array, t: Array) -> Array:
+    return np.outer(rates, t).clip(-MOST_LOG_WIDTH, MOST_LOG_WIDTH)

@@ -1,6 +1,6 @@
 """A mixture for a factor that is Gaussian in all directions but two.
 
-A ring or a cusp in one plane needs many components. In all p columns each would cost about p² / 2
+A curved ridge in one plane needs many components. In all p columns each would cost about p² / 2
 parameters, but in the plane it costs six. Here `z` ``(n, p)`` holds whitened draws, and a `frame`
 is a rotation whose first two rows span the plane.
 """

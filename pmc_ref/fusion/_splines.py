@@ -193,9 +193,9 @@ class SplineFit:
             lengths = self.lengths * np.exp(parametric(self.nodes)[1])
         values, inverse, *_ = self._newton(start, lengths, penalty)
         # The joint fit has the mean and the variance of the normal scores, and their noise. For
-        # a radius it has the second and the fourth moment.
+        # a radius it has the second moment, and the fourth if the sphere takes in every column.
         z = self.spline(self.knots)[0] if self.dim == 1 else self.knots**2
-        known = np.column_stack([np.ones_like(z), z, z**2])
+        known = np.vander(z, 3 if self.dim in (1, self.blocks.z.shape[1]) else 2)
         gram = (self.design * (self.lengths * np.exp(self.values @ self.design))) @ self.design.T
         rest = np.eye(len(z)) - gram @ known @ np.linalg.solve(known.T @ gram @ known, known.T)
         noise, change_noise = rounded(noise @ rest), rounded((residuals @ inverse - noise) @ rest)

@@ -16,6 +16,7 @@ from pmc_ref.fusion._basis import basis, basis_size
 from pmc_ref.fusion._blocks import BLOCKS
 from pmc_ref.fusion._fit import Fit
 from pmc_ref.fusion._funnel import FunnelMap
+from pmc_ref.fusion._sphere import Sphere
 from pmc_ref.fusion._splines import Detail, Spline
 from pmc_ref.fusion._stored import IN_WORDS
 from pmc_ref.fusion._tilt import Tilted
@@ -24,7 +25,7 @@ from pmc_ref.fusion._warp import Warp
 if TYPE_CHECKING:
     from pmc_ref.fusion._summary import Summary
 
-FORMAT, VERSION = "pmc-ref summary", 4
+FORMAT, VERSION = "pmc-ref summary", 5
 MAX_BYTES = 32_000_000
 MAX_DIM = 100
 MAX_COMPONENTS = 64
@@ -34,7 +35,6 @@ MAX_KNOTS = 1000
 def encode(summary: Summary) -> str:
     """Write a summary. This function is the schema: every key of the file is spelled out here."""
     cloud, fit, warp = summary._cloud, summary._fit, summary._fit.warp
-    p = summary.dim
     document = {
         "format": FORMAT,
         "version": VERSION,
@@ -54,14 +54,10 @@ def encode(summary: Summary) -> str:
         "outline": _mixture(fit.outline),
         "warp": {
             "directions": warp.directions,
-            "splines": [_spline(j, spline) for j, spline in warp.splines.items()],
+            "splines": [{"axis": j, **_spline(spline)} for j, spline in warp.splines.items()],
             "support": _intervals(warp.support),
             "shapes": warp.shapes,
-            "ellipse": _mixture(
-                warp.student or Mixture(np.ones(1), np.zeros((1, p)), np.eye(p)[None])
-            ),
-            "df": warp.student.df if warp.student else 0,
-            "profile": warp.profile and _spline(p, warp.profile),
+            "spheres": [_sphere(sphere) for sphere in warp.spheres],
             "funnel": warp.funnel and _funnel(warp.funnel),
         },
         "model": _tilted(fit.model),
@@ -85,9 +81,8 @@ def encode(summary: Summary) -> str:
     return f'{text[:-1]},"checksum":"{_checksum(_parse(text))}"}}'
 
 
-def _spline(axis: int, spline: Spline) -> dict[str, Any]:
+def _spline(spline: Spline) -> dict[str, Any]:
     return {
-        "axis": axis,
         "knots": spline.knots,
         "values": spline.values,
         "tail": spline.tail,
@@ -95,12 +90,21 @@ def _spline(axis: int, spline: Spline) -> dict[str, Any]:
     }
 
 
+def _sphere(sphere: Sphere) -> dict[str, Any]:
+    return {
+        "axes": sphere.axes,
+        "ellipse": _mixture(sphere.ellipse),
+        "df": sphere.ellipse.df,
+        "profile": sphere.profile and _spline(sphere.profile),
+    }
+
+
 def _funnel(funnel: FunnelMap) -> dict[str, Any]:
     return {
         "origin": funnel.origin,
         "frame": funnel.frame,
-        "rate": funnel.rate,
-        "line_error": funnel.line_error,
+        "rates": funnel.rates,
+        "line_errors": funnel.line_errors,
     }
 
 
@@ -223,52 +227,69 @@ class _Reader:
         support, shapes = self.intervals("warp.support", p), self.array("warp.shapes", p, 5)
         usable = (shapes[:, 1:4] > 0).all(axis=1) | ~shapes.any(axis=1)
         self.require(usable.all(), "warp.shapes", "have rows of zeros, or positive scale, a and b")
-        ellipse, df = self.mixture("warp.ellipse", p, 1), self.number("warp.df")
-        self.require(
-            df == 0 or 0.1 < df <= 1e6, "warp.df", "be 0, or lie between 0.1 and a million"
-        )
-        warp = Warp(np.eye(p), {}, support, shapes, replace(ellipse, df=df) if df else None)
+        warp = Warp(np.eye(p), {}, support, shapes, self.spheres(p, version))
         details: tuple[Detail, ...] = ()
         remainder = 0.0
         if version > 3 and self.get("warp.funnel") is not None:
-            warp = replace(warp, funnel=self.funnel("warp.funnel", p))
-        if version > 2 and self.get("warp.profile") is not None:
-            warp = replace(warp, profile=self.spline("warp.profile", p + 1)[1])
+            warp = replace(warp, funnel=self.funnel("warp.funnel", p, version))
         if version > 1:  # version 1 had none of these, and another name for "richer"
-            remainder = self.number("remainder")
-            splines = dict(self.spline(path, p) for path in self.items("warp.splines", p))
+            remainder, paths = self.number("remainder"), self.items("warp.splines", p)
+            splines = {self.whole(f"{path}.axis", range(p)): self.spline(path) for path in paths}
             warp = replace(warp, directions=self.array("warp.directions", p, p), splines=splines)
-            axes = p + bool(warp.profile)  # the radius is one more
-            details = tuple(self.detail(path, axes) for path in self.items("details", p))
+            axes = p + len(warp.spheres)  # each radius is one more
+            details = tuple(self.detail(path, axes) for path in self.items("details", axes))
         models = self.model("model", p), self.model("richer" if version > 1 else "rival", p)
         floor, outline = self.number("floor"), self.mixture("outline", p)
         return Fit(warp, *models, details, remainder, floor, outline)
 
-    def funnel(self, path: str, p: int) -> FunnelMap:
-        origin, frame = self.array(f"{path}.origin", p), self.array(f"{path}.frame", p, p)
-        rate, line_error = self.number(f"{path}.rate"), self.array(f"{path}.line_error", 2, 2)
-        return FunnelMap(origin, frame, rate, line_error)
+    def spheres(self, p: int, version: int) -> tuple[Sphere, ...]:
+        if version < 5:  # the warp itself held any sphere, which took in all the axes
+            return (self.sphere("warp", list(range(p)), version),) if self.number("warp.df") else ()
+        spheres = []
+        for path in self.items("warp.spheres", p):
+            axes = [self.whole(axis, range(p)) for axis in self.items(f"{path}.axes", p)]
+            self.require(len(set(axes)) == len(axes) > 0, f"{path}.axes", "list different axes")
+            spheres.append(self.sphere(path, axes, version))
+        return tuple(spheres)
 
-    def spline(self, path: str, axes: int) -> tuple[int, Spline]:
-        axis, knots = self.axis_and_knots(path, axes)
+    def sphere(self, path: str, axes: list[int], version: int) -> Sphere:
+        ellipse, df = self.mixture(f"{path}.ellipse", len(axes), 1), self.number(f"{path}.df")
+        self.require(0.1 < df <= 1e6, f"{path}.df", "lie between 0.1 and a million")
+        has_profile = version > 2 and self.get(f"{path}.profile") is not None
+        profile = self.spline(f"{path}.profile") if has_profile else None
+        return Sphere(axes, replace(ellipse, df=df), profile)
+
+    def funnel(self, path: str, p: int, version: int) -> FunnelMap:
+        self.require(p > 1, path, "be null for one column")
+        origin, frame = self.array(f"{path}.origin", p), self.array(f"{path}.frame", p, p)
+        if version > 4:
+            rates = self.array(f"{path}.rates", p - 1)
+            errors = self.array(f"{path}.line_errors", p - 1, 2, 2)
+        else:  # it had one of each, for all the axes
+            rates = np.full(p - 1, self.number(f"{path}.rate"))
+            errors = np.tile(self.array(f"{path}.line_error", 2, 2), (p - 1, 1, 1))
+        return FunnelMap(origin, frame, rates, errors)
+
+    def spline(self, path: str) -> Spline:
+        knots = self.knots(path)
         values, tail = self.array(f"{path}.values", len(knots)), self.number(f"{path}.tail")
         self.require(0 < tail < 0.5, f"{path}.tail", "lie between 0 and 0.5")
-        return axis, Spline(knots, values, tail, self.number(f"{path}.floor"))
+        return Spline(knots, values, tail, self.number(f"{path}.floor"))
 
     def detail(self, path: str, axes: int) -> Detail:
-        axis, knots = self.axis_and_knots(path, axes)
+        knots = self.knots(path)
         return Detail(
-            axis,
+            self.whole(f"{path}.axis", range(axes)),
             knots,
             self.array(f"{path}.noise", BLOCKS, len(knots)),
             self.array(f"{path}.change", len(knots)),
             self.array(f"{path}.change_noise", BLOCKS, len(knots)),
         )
 
-    def axis_and_knots(self, path: str, axes: int) -> tuple[int, Array]:
+    def knots(self, path: str) -> Array:
         knots = self.array(f"{path}.knots", range(2, MAX_KNOTS + 1))
         self.require((np.diff(knots) > 0).all(), f"{path}.knots", "rise")
-        return self.whole(f"{path}.axis", range(axes)), knots
+        return knots
 
     def model(self, path: str, p: int) -> Tilted:
         base, axes = self.mixture(f"{path}.base", p), self.array(f"{path}.axes", p, p)

@@ -20,7 +20,7 @@ from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.fusion._basis import basis, basis_size
 from pmc_ref.fusion._blocks import BLOCKS, Blocks, rounded
 from pmc_ref.fusion._bounds import to_line
-from pmc_ref.fusion._fit import Fit
+from pmc_ref.fusion._fit import Fit, floor_of
 from pmc_ref.fusion._integrate import integrate
 from pmc_ref.fusion._tilt import Tilted
 from pmc_ref.fusion._warp import Warp, fit_beta
@@ -115,7 +115,7 @@ def fit_stored(
     #    much those reduced the residuals.
     gain = np.sqrt(min(misfit / max(poorer_variance - rounding, 1e-300), 1))
     richer = replace(model, coefficients=model.coefficients + gain * (model.coefficients - poorer))
-    floor = float(np.quantile(model.log_density(warp(data.x[:50_000])[0]), 2e-4))
+    floor = floor_of(model, warp(data.x[:50_000])[0])
     fit = Fit(warp, model, richer, (), RESIDUAL_WEIGHT * misfit, floor, from_draws.outline)
 
     # 5. The draws must look like draws of the fitted density.

@@ -17,8 +17,9 @@ from pmc_ref.errors import PMCError, Remedy
 from pmc_ref.fusion import _storage
 from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._bounds import Bounds, as_bounds, off_edges
+from pmc_ref.fusion._choice import fit_density
 from pmc_ref.fusion._common import FittedDraws
-from pmc_ref.fusion._fit import Fit, fit_density
+from pmc_ref.fusion._fit import Fit
 from pmc_ref.fusion._stored import IN_WORDS, Usage, fit_stored, require_convention
 
 

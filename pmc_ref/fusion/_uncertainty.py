@@ -7,6 +7,7 @@ noise from each block of draws, the distance to richer fits, and what lies beyon
 
 from collections.abc import Sequence
 from functools import cached_property, reduce
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +18,10 @@ from pmc_ref._core.checks import Array
 from pmc_ref._stats.means import UNSEEN_EVENTS, effective_draws
 from pmc_ref.fusion import _constants as constants
 from pmc_ref.fusion._fit import Fit
+from pmc_ref.fusion._funnel import FunnelMap
 from pmc_ref.fusion._points import WeightedPoints
-from pmc_ref.fusion._splines import Spline, hats
+from pmc_ref.fusion._sphere import Sphere
+from pmc_ref.fusion._splines import hats
 
 
 class Factor(NamedTuple):
@@ -44,7 +47,7 @@ class Shifts(NamedTuple):
     neck: Array  # (q,): the shift because the funnels' centre lines miss each other
     # These are variances, (q,):
     ends: Array  # from the error in where the draws end
-    directions: Array  # from the error in the directions, a profile's ellipse or a funnel's line
+    directions: Array  # from the error in the directions, a sphere or a funnel
     remainder: Array  # from the terms past the richest
 
 
@@ -183,15 +186,12 @@ def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
         for j, spline in fit.warp.splines.items():
             turns = np.delete((standard * spline.sharpness(u[j])) @ weighted, j, axis=0)
             directions += (turns**2).sum(axis=0) / factor.effective
-    if fit.warp.profile:
-        directions += _from_ellipse(fit.warp.profile, z, u[-1], weighted) / factor.effective
+    for sphere, radii in zip(fit.warp.spheres, u[x.shape[1] :], strict=True):
+        directions += _from_sphere(sphere, z.T, radii, weighted) / factor.effective
     neck = zero
     if fit.warp.funnel:
-        # An error in the centre line moves the product sideways. Its square lowers the density on
-        # the true line, and most where the funnel is narrowest.
-        sway = fit.warp.funnel.sway(u[0])
-        directions += sum((((row * u[1:]) @ weighted) ** 2).sum(axis=0) for row in sway)
-        neck = (z.shape[1] - 1) / 2 * (sway**2).sum(axis=0) @ weighted
+        variance, neck = _from_funnel(fit.warp.funnel, x, weighted, factor.effective)
+        directions += variance
 
     remainder = curvature = zero
     if fit.remainder:
@@ -204,13 +204,36 @@ def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
     return Shifts(noise, flexible, richer, curvature, mixture, neck, ends, directions, remainder)
 
 
-def _from_ellipse(profile: Spline, z: Array, radii: Array, weighted: Array) -> Array:
-    """Return the variance that one draw's worth of error in a profile's centre and shape adds.
+def _from_funnel(
+    funnel: FunnelMap, x: Array, weighted: Array, effective: float
+) -> tuple[Array, Array]:
+    """Return the variance that a funnel's errors add, and the bias from its neck.
 
-    The Gaussian's own noise covers the part of the profile's slope that a Gaussian has too.
+    An error in the centre line moves the product sideways. Its square lowers the density on the
+    true line, and most where the funnel is narrowest.
     """
+    evened = funnel(x).T
+    t, across = evened[0], evened[1:]
+    sway = funnel.sway(t)
+    variance = (((sway * across[:, None]) @ weighted) ** 2).sum(axis=(0, 1))
+    if not funnel.is_even:  # the polynomial's noise covers only one rate for all the axes
+        for unit, row in zip(np.eye(len(across)), across, strict=True):
+            turns = (t * (row * across - unit[:, None])) @ weighted
+            variance += (turns**2).sum(axis=0) / (2 * effective)
+    return variance, (sway**2).sum(axis=(0, 1)) / 2 @ weighted
+
+
+def _from_sphere(sphere: Sphere, z: Array, radii: Array, weighted: Array) -> Array:
+    """Return the variance that one draw's worth of error in a sphere adds, at points ``(p, n)``."""
+    if not (profile := sphere.profile):
+        return np.zeros(weighted.shape[1])
+    inside, outside = z[sphere.axes], np.delete(z, sphere.axes, axis=0)
+    d, squares = len(inside), (inside**2).sum(axis=0)
+    # 1. Its centre and shape. The Gaussian's noise covers the slope that a Gaussian has too.
     middles = (profile.knots[1:] + profile.knots[:-1]) / 2
     slopes = np.interp(radii, middles, np.diff(profile.values) / np.diff(profile.knots) + middles)
-    units = z.T / np.linalg.norm(z, axis=1)
+    units = inside / np.sqrt(squares)
     moves = (slopes * np.vstack([unit, radii * unit * units[j:]]) for j, unit in enumerate(units))
-    return np.asarray(sum(((move @ weighted) ** 2).sum(axis=0) for move in moves))
+    # 2. Its turn towards each direction outside it. These terms have unit variance.
+    turns = (inside * (squares - d - 2) * row / np.sqrt(2 * d + 4) for row in outside)
+    return np.asarray(sum(((terms @ weighted) ** 2).sum(axis=0) for terms in chain(moves, turns)))

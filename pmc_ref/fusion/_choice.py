@@ -1,0 +1,218 @@
+"""Choosing the density that stands for one factor."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from pmc_ref._core.checks import Array
+from pmc_ref._stats.mixtures import Mixture, fit_mixture, gaussian
+from pmc_ref._stats.peaks import find_peak
+from pmc_ref.fusion._blocks import Blocks
+from pmc_ref.fusion._candidates import (
+    Candidate,
+    best_candidate,
+    fit_edges,
+    gaussian_score,
+    has_heavy_tails,
+)
+from pmc_ref.fusion._constants import (
+    CROSS_KURTOSIS_SHARE,
+    EVIDENCE,
+    FUNNEL_GAIN,
+    MILD_DIVERGENCE,
+    REMAINDER_PRICE,
+    SLIGHT_REMAINDER,
+)
+from pmc_ref.fusion._fit import Fit
+from pmc_ref.fusion._funnel import fit_funnel
+from pmc_ref.fusion._plane import fit_plane
+from pmc_ref.fusion._tilt import fit_tilt, is_quartic
+from pmc_ref.fusion._warp import Warp
+
+#: Searches for directions and for mixtures use at most about this many numbers.
+SEARCH_SIZE = 100_000
+
+
+class Scored(NamedTuple):
+    """A fit, its mean log likelihood less Akaike's price, and the log of its model's integral."""
+
+    fit: Fit
+    score: float
+    log_total: float
+
+
+class WarpedMixture(NamedTuple):
+    """A mixture after a warp, and its mean log likelihood less Akaike's price."""
+
+    warp: Warp
+    mixture: Mixture
+    score: float
+
+
+def fit_density(
+    blocks: Blocks, bounds: Array, rng: np.random.Generator, *, wary: bool = True
+) -> Scored:
+    """Fit a density to the draws in `blocks`, by the steps that `summarize` lists.
+
+    Past two columns, a mixture follows smooth shapes worse than its likelihood suggests. A `wary`
+    fit then takes one only if it must.
+    """
+    edges, x = fit_edges(blocks.z, bounds, blocks.effective)
+    blocks, (n, p) = replace(blocks, z=x), x.shape
+    few = x[:: -(-n // max(SEARCH_SIZE // p, 10_000))]
+    searched = min(blocks.effective, len(few))
+
+    # 1. Warp the factor to look Gaussian, and fit a polynomial to what is left.
+    smooth, starts = _fit_smooth(edges, few, blocks, rng), [(edges, 0.0)]
+
+    # 2. Start again from a funnel, if that predicts the draws far better even with no polynomial.
+    if p > 1 and (found := fit_funnel(few, searched)):
+        evened = replace(Warp.identity(p), funnel=found.funnel)
+        starts.append((evened, found.price))
+        best = best_candidate(evened, few, blocks)
+        if (score := best.score - found.price) > smooth.score + FUNNEL_GAIN:
+            smooth, starts = _fit_polynomial(best._replace(score=score), blocks, rng), starts[1:]
+
+    # 3. Look for what only a mixture could follow. If a peak is left out all the same, the error
+    # bar must allow for it.
+    fit, needed = smooth.fit, smooth.score + (p > 1) * EVIDENCE / searched
+    peak, divergence = _missed_peak(fit, smooth.log_total, few, searched)
+    wary = wary and p > 2 and peak is None
+    if peak is not None:
+        smooth = smooth._replace(fit=replace(fit, remainder=max(fit.remainder, divergence)))
+        needed, is_worth_trying = smooth.score, True
+    elif wary:
+        is_worth_trying = fit.remainder > SLIGHT_REMAINDER
+    else:
+        is_worth_trying = fit.model.is_dependent or len(fit.warp.splines) == p <= 2
+    if not is_worth_trying:
+        return smooth
+
+    # 4. Use a mixture if it predicts the draws better.
+    mixtures = (_search_mixture(*start, few, searched, needed, peak) for start in starts)
+    rough = max(mixtures, key=lambda mixture: mixture.score)
+    if rough.score <= needed or (wary and not _beats_their_average(rough, smooth, few)):
+        return smooth
+    warp, mixture, score = rough
+    warped = replace(blocks, z=warp(x)[0])
+    model, richer = fit_tilt(mixture, warped)
+    fit = Fit.of(warp, model, richer, warped.z, few, mixture.evaluate(warp(few)[0])[1])
+    return Scored(fit, score, float(mixture.weights @ model.coefficients[: len(mixture.weights)]))
+
+
+def _fit_smooth(edges: Warp, few: Array, blocks: Blocks, rng: np.random.Generator) -> Scored:
+    """Return the best warp with its polynomial, or a polynomial alone if that does as well."""
+    best = best_candidate(edges, few, blocks)
+    warped = _fit_polynomial(best, blocks, rng)
+    if not (warped.fit.model.is_dependent and warped.fit.warp.active):
+        return warped
+    identity = replace(Warp.identity(few.shape[1]), support=edges.support)
+    gaussian_only = Candidate(identity, {}, gaussian_score(identity, blocks))
+    plain = _fit_polynomial(gaussian_only, blocks, rng)
+    # It follows a mild shape further out than a warp does, so it need match only half the gain.
+    gains = [spline.gain for spline in best.splines.values() if spline.dim == 1]
+    gain = max(gains, default=best.score - gaussian_only.score)
+    if gain < MILD_DIVERGENCE and plain.score > warped.score - gain / 2:
+        return plain._replace(score=max(plain.score, warped.score))
+    # Under heavy tails a few far draws set a polynomial, and flatter its likelihood.
+    is_better = plain.score > warped.score and not has_heavy_tails(edges(few)[0], blocks.effective)
+    return plain if is_better else warped
+
+
+def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generator) -> Scored:
+    """Tilt a Gaussian after a warp."""
+    warp, splines, score = candidate
+    warped = replace(blocks, z=warp(blocks.z)[0])
+    base, remainder, log_total = gaussian(warped.z), 0.0, 0.0
+    model, richer = fit_tilt(base, warped, radial=bool(warp.spheres or warp.funnel))
+    if model.tilted:
+        # Normalise the tilt by importance sampling from the Gaussian. The tilt's mean there is its
+        # constant term, which corrects most of the sampling error.
+        tilts = model.tilt(base.sample(4000, rng=rng))
+        log_total = special.logsumexp(tilts.clip(max=model.cap), b=1 / len(tilts))
+        log_total += model.coefficients[0] - tilts.mean()
+        gain = model.tilt(warped.z).mean() - log_total
+        score += max(gain - (model.degrees > 2).sum() / blocks.effective, 0)
+        # A polynomial that has much to correct leaves as much uncorrected, unless the next degrees
+        # were tested. Then it leaves no more than that test could miss.
+        corrected = max(model.divergence, score - candidate.score)
+        remainder = corrected**2 / (corrected + MILD_DIVERGENCE)
+        unnoticed = EVIDENCE / blocks.effective
+        if remainder > unnoticed and not warp.active and is_quartic(base, warped):
+            remainder = unnoticed
+    if len(warp.splines) > 1:
+        shown = _cross_kurtosis(warped.z[:, list(warp.splines)], blocks.effective)
+        remainder = max(remainder, shown / CROSS_KURTOSIS_SHARE)
+    score -= REMAINDER_PRICE * remainder
+    details = tuple(
+        spline.detail(j, partial(warp.beta, j) if warp.shapes[j : j + 1].any() else None)
+        for j, spline in splines.items()
+    )
+    few = blocks.z[:: 1 + len(blocks.z) // 20_000]
+    fit = Fit.of(warp, model, richer, warped.z, few, _modes(warp, few))
+    return Scored(replace(fit, details=details, remainder=remainder), score, log_total)
+
+
+def _search_mixture(
+    warp: Warp, price: float, x: Array, effective: float, needed: float, peak: Array | None
+) -> WarpedMixture:
+    """Fit a mixture after a warp of this `price`, or give up if it will not score as `needed`."""
+    z, log_jacobian = warp(x)
+    offset = float(log_jacobian.mean()) - price
+    fits = [fit_mixture(z, effective, needed - offset, peak)]
+    if z.shape[1] > 2:
+        fits.append(fit_plane(z, effective, needed - offset))
+    mixture, score = max(fits, key=lambda fit: fit[1])
+    return WarpedMixture(warp, mixture, score + offset if len(mixture.weights) > 1 else -np.inf)
+
+
+def _beats_their_average(rough: WarpedMixture, smooth: Scored, x: Array) -> bool:
+    """Tell whether a mixture predicts the draws better than its average with the smooth fit.
+
+    A right model does. Of two wrong ones, each makes up for some of the other's errors.
+    """
+    z, log_jacobian = rough.warp(x)
+    log_ratios = smooth.fit.log_density(x, 0.0) - rough.mixture.log_density(z) - log_jacobian
+    log_ratios += smooth.score - rough.score - log_ratios.mean()  # each pays for its parameters
+    return bool(np.logaddexp(log_ratios, 0).mean() < np.log(2))
+
+
+def _missed_peak(
+    fit: Fit, log_total: float, x: Array, effective: float
+) -> tuple[Array | None, float]:
+    """Return each draw's share in a peak that the fit misses, and the divergence that it adds.
+
+    The draws `x` are worth `effective` independent ones.
+    """
+    if x.shape[1] == 1:  # on a line, the spline has followed any peak
+        return None, 0.0
+    frame = gaussian(x)
+    z = frame.standardized(x)[0].T
+    log_density = fit.log_density(x, 0.0) - log_total + frame.log_volumes[0]
+    if not (peak := find_peak(z, log_density, len(z) / effective)):
+        return None, 0.0
+    return peak.shares(z, log_density), peak.divergence(z, log_density)
+
+
+def _cross_kurtosis(z: Array, effective: float) -> float:
+    """Return the divergence that pairs of the normal scores `z` clearly hold in their fourth
+    moments."""
+    z = z.clip(-4, 4)
+    squares, cubes = (z**2 - 1) / np.sqrt(2), z * (z**2 - 3) / np.sqrt(6)
+    even, odd = squares.T @ squares / len(z), cubes.T @ z / len(z)
+    divergences = np.triu(even**2 + odd**2 + odd.T**2, 1) / 2
+    return float(np.maximum(divergences - EVIDENCE / effective, 0).sum())
+
+
+def _modes(warp: Warp, x: Array, most: int = 16) -> Array:
+    """Group the points `x` by the valleys of the splines that lie between them, ``(m, n)``."""
+    u, cells = warp.along(x), np.zeros(len(x))
+    for j, spline in warp.splines.items():
+        cells = cells * 8 + spline.valleys().searchsorted(u[j])
+    if warp.active:  # the far tails are a group too, so that they do not widen the others
+        cells[np.abs(warp(x)[0]).max(axis=1) > 3] = -1
+    labels, counts = np.unique(cells, return_counts=True)
+    return np.asarray(cells == labels[np.argsort(-counts)[:most], None], float)
