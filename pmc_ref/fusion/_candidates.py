@@ -63,13 +63,25 @@ def best_candidate(start: Warp, few: Array, blocks: Blocks) -> Candidate:
 def _fit_frame(
     start: Warp, directions: Array, groups: list[list[int]], few: Array, blocks: Blocks
 ) -> Candidate:
-    """Give each of the `groups` of directions a sphere, and each other direction a Gaussian, a Beta
-    law or a spline, by Akaike's criterion."""
+    """Give each of the `groups` of directions a sphere, and each other direction its own law."""
+    p = len(directions)
+    alone = [j for j in range(p) if not any(j in group for group in groups)]
+    best = _with_splines(start, directions, alone, blocks)
+    for group in groups:
+        best = _with_sphere(best, group, SEARCH_PRICE * len(group) * (p - len(group)), few, blocks)
+    # Directions that each look Gaussian may still share a heavy tail.
+    rest = [j for j in alone if j not in best.splines]
+    if 1 < len(rest) < p and has_heavy_tails(best.warp(few)[0][:, rest], blocks.effective):
+        best = _with_sphere(best, rest, 0.0, few, blocks)
+    return best if best.splines else Candidate(start, {}, gaussian_score(start, blocks))
+
+
+def _with_splines(start: Warp, directions: Array, axes: list[int], blocks: Blocks) -> Candidate:
+    """Choose a Gaussian, a Beta law or a spline for each of the `axes`, by Akaike's criterion."""
     p, warp = len(directions), replace(start, directions=directions)
     support = Warp.identity(p).support if warp.turned else start.support
     shapes, u = start.shapes * (not warp.turned), warp.along(blocks.z)
-    alone = [j for j in range(p) if not any(j in group for group in groups)]
-    fits = {j: SplineFit(u[j], blocks, *support[j]) for j in alone}
+    fits = {j: SplineFit(u[j], blocks, *support[j]) for j in axes}
     splines, paid = {}, 0.0
     for rank, j in enumerate(sorted(fits, key=lambda j: -fits[j].gain)):
         # Each direction was searched for among those that the less Gaussian ones left.
@@ -81,23 +93,26 @@ def _fit_frame(
         elif not shapes[j].any():
             del fits[j]
     warp = replace(warp, splines=dict(sorted(splines.items())), shapes=shapes)
-
-    for group in groups:
-        # If the tails are heavy, a Student t first draws them in.
-        z = warp(few)[0][:, group]
-        heavy = has_heavy_tails(z, blocks.effective)
-        sphere = Sphere(
-            group, fit_student(z) if heavy else replace(gaussian(z), df=NEARLY_GAUSSIAN)
-        )
-        fit = SplineFit(sphere.radii(warp(blocks.z)[0].T[group]), blocks, 0, np.inf, dim=len(group))
-        if heavy or fit.gain * blocks.effective > EVIDENCE:
-            fits[p + len(warp.spheres)] = fit
-            warp = replace(warp, spheres=(*warp.spheres, replace(sphere, profile=fit.spline)))
-            paid += fit.free - 2 + heavy + SEARCH_PRICE * len(group) * (p - len(group))
-    if groups and not warp.spheres:
-        return Candidate(start, {}, -np.inf)
-    warp = warp if fits else start
     return Candidate(warp, fits, gaussian_score(warp, blocks) - paid / blocks.effective)
+
+
+def _with_sphere(
+    candidate: Candidate, axes: list[int], price: float, few: Array, blocks: Blocks
+) -> Candidate:
+    """Add a sphere in these `axes`, if it pays for its parameters and the `price` of its search."""
+    warp, splines, score = candidate
+    # If the tails are heavy, a Student t first draws them in.
+    z = warp(few)[0][:, axes]
+    heavy = has_heavy_tails(z, blocks.effective)
+    sphere = Sphere(axes, fit_student(z) if heavy else replace(gaussian(z), df=NEARLY_GAUSSIAN))
+    fit = SplineFit(sphere.radii(warp(blocks.z)[0].T[axes]), blocks, 0, np.inf, dim=len(axes))
+    if not heavy and fit.gain * blocks.effective < EVIDENCE:
+        return candidate
+    rounded = replace(warp, spheres=(*warp.spheres, replace(sphere, profile=fit.spline)))
+    gain = gaussian_score(rounded, blocks) - gaussian_score(warp, blocks)
+    gain -= (fit.free - 2 + heavy + price) / blocks.effective
+    splines = splines | {few.shape[1] + len(warp.spheres): fit}
+    return Candidate(rounded, splines, score + gain) if gain > 0 else candidate
 
 
 def has_heavy_tails(z: Array, effective: float) -> bool:

@@ -185,7 +185,7 @@ class Integrand:
         """Return weighted points, starting from the product of the factors' rough mixtures."""
         rough = reduce(Mixture.times, self.outlines)
         points = integrate(self, rough, self.low, self.high, rng, draws=draws)
-        if points.why_unsound():  # rounds cost little here, unlike those over a network
+        if points.why_untrusted():  # rounds cost little here, unlike those over a network
             points = integrate(self, rough, self.low, self.high, rng, draws=draws, rounds=20)
         return points
 
@@ -206,9 +206,9 @@ def _require_worth(uncertainty: FitUncertainty) -> None:
 
     Errors that large are no longer linear in the fits' errors, so their bars cannot be trusted.
     """
-    if reason := uncertainty.points.why_unsound():
+    if reason := uncertainty.points.why_untrusted():
         raise OverlapError(
-            f"the fitted product is too irregular to integrate: {reason}",
+            f"the fitted product is too irregular to integrate by importance weights: {reason}",
             remedies=[REFINE, Remedy("if the support has edges, give them", "bounds=")],
         )
     if not (worth := uncertainty.worth) >= FEWEST_DRAWS:

@@ -81,46 +81,51 @@ def fit_funnel(x: Array, effective: float) -> FunnelFit | None:
     for _ in range(STEPS):
         cauchy = cauchy.em_step(z)[0]
     slopes = _regression(clipped, cauchy.distances(z))
-    if (p - 1) * (slopes**2).sum() < price / 4:  # that is about what they would gain
+    if _expected_gain(slopes, p) < price / 4:  # they fall short, as t is among these residuals
         return None
 
     # 2. Fit one rate for all the axes.
-    across = linalg.null_space(slopes).T
-    funnel, gain = _improve(z, _with_slopes(z, slopes, across), even=True)
-    if gain < price:
-        return None
+    funnel = _improve(z, _with_slopes(z, slopes, linalg.null_space(slopes).T), even=True)
 
-    # 3. Give a rate of its own to each axis of what is left, if that pays.
+    # 3. Turn to the axes of the widening that is left. Give each its own rate, if that would pay.
     y = funnel(z)
-    units = y[:, 1:] / np.sqrt(1 + (y[:, 1:] ** 2).sum(axis=1, keepdims=True))
-    across = np.linalg.eigh(units.T * y[:, 0] @ units)[1].T @ funnel.frame[1:]
-    turned = _with_slopes(z, funnel.rates[:1, None] * funnel.frame[0], across)
-    uneven, greater = _improve(z, turned, even=False)
-    if p > 2 and greater - gain > (more := (EVIDENCE + comb(p, 2)) / effective):
-        funnel, gain, price = uneven, greater, price + more
-    if gain < FUNNEL_GAIN:
+    t, across = y[:, 0], y[:, 1:]
+    units = across / np.sqrt(1 + (across**2).sum(axis=1, keepdims=True))
+    turn = np.linalg.eigh(units.T * t @ units)[1].T
+    changes = _regression(t[:, None], (turn @ across.T) ** 2)
+    if _expected_gain(changes - changes.mean(), p) > (more := (EVIDENCE + comb(p, 2)) / effective):
+        turned = replace(funnel, frame=linalg.block_diag(1, turn) @ funnel.frame)
+        funnel, price = _improve(z, turned, even=False), price + more
+    if funnel.log_jacobian(z).mean() < max(FUNNEL_GAIN, price):
         return None
     origin = whole.means[0] + whole.roots[0] @ funnel.origin
     frame, errors = funnel.frame @ whole.whiteners[0], funnel.line_errors / np.sqrt(effective)
     return FunnelFit(FunnelMap(origin, frame, funnel.rates, errors), price)
 
 
-def _improve(z: Array, funnel: FunnelMap, *, even: bool) -> tuple[FunnelMap, float]:
+def _improve(z: Array, funnel: FunnelMap, *, even: bool) -> FunnelMap:
     """Step on while the likelihood of whitened draws rises, and halve a step that overshoots.
 
-    Returns the funnel, and its mean log likelihood less a Gaussian's.
+    The mean log Jacobian is the gain over a Gaussian, as every fit leaves unit variances.
     """
     clipped, gain, size = z.clip(-FURTHEST, FURTHEST), funnel.log_jacobian(z).mean(), 1.0
     for _ in range(STEPS):
         squares = funnel(z).T[1:] ** 2
-        step = _regression(clipped, squares.sum(axis=0, keepdims=True) if even else squares)
-        slopes = funnel.rates[: len(step), None] * funnel.frame[0] + size * step
+        step = size * _regression(clipped, squares.sum(axis=0, keepdims=True) if even else squares)
+        if len(z) * _expected_gain(step, z.shape[1]) < 1:
+            break
+        slopes = funnel.rates[: len(step), None] * funnel.frame[0] + step
         trial = _with_slopes(z, slopes, funnel.frame[1:])
         if (likelihood := trial.log_jacobian(z).mean()) > gain:
             funnel, gain, size = trial, likelihood, 1.0
         else:
             size /= 2
-    return funnel, float(gain)
+    return funnel
+
+
+def _expected_gain(slopes: Array, p: int) -> float:
+    """Return about the mean log likelihood that these slopes of the log widths would add."""
+    return float((p - 1) * (slopes**2).sum(axis=1).mean())
 
 
 def _regression(z: Array, squares: Array) -> Array:

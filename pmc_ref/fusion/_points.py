@@ -78,6 +78,11 @@ class WeightedPoints:
             return f"their tail has Pareto k {k:.2f}, above {SOUND_SHAPE}"
         return None
 
+    def why_untrusted(self) -> str | None:
+        """Say so if these cannot be the final points. A proposal that is still on its way, as down
+        a funnel, can have sound weights and yet miss much of the mass."""
+        return self.why_unsound() or (None if self.settled else "they keep changing")
+
     def mean(self, values: Array) -> Array:
         """Return the weighted mean of each column of ``(n, q)``."""
         origin = values[self.weights.argmax()]  # so that a constant comes back exactly

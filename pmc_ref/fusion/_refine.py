@@ -173,7 +173,7 @@ def refine_from(
     size, terms = as_count(size, "size"), _Terms(evaluate, shared_prior)
     try:
         points = _search_and_integrate(terms, start, rng, size)
-        problem = points.why_unsound() or (None if points.settled else "they keep changing")
+        problem = points.why_untrusted()
         if not problem and terms.rounds > SUSPECT_ROUNDS and not _falls_off(terms, points, start):
             problem = "the mass does not fall off with distance"
     except np.linalg.LinAlgError:
