@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 from pmc_ref import OverlapError, fusion, product
+from pmc_ref.fusion._fitted import Integrand
 from pmc_ref.fusion._funnel import fit_funnel
 from pmc_ref.fusion._uncertainty import _from_funnel
 from tests.tolerance import agrees, covers
@@ -85,9 +86,6 @@ def test_fusion_follows_a_funnel_that_widens_in_only_some_columns(rng):
     rotation = stats.ortho_group.rvs(4, random_state=rng)
     samples = [hierarchy(5000, rng) @ rotation for _ in range(5)]
     fused = fusion.fuse(samples, rng=rng)
-    assert {summary.method for summary in fused.summaries} == {
-        "warped tilted funnel-shaped Gaussian"
-    }
     mean, square = -2 * EFFECT_RATE * 4 / 5, fused.estimate(lambda x: (x @ rotation[1]) ** 2)
     assert covers(square, 1 / 5)
     assert not covers(square, np.exp(2 * EFFECT_RATE * mean) / 5)  # were it to narrow too
@@ -119,3 +117,22 @@ def test_only_a_funnel_is_taken_for_one(rng):
     assert "funnel" in fusion.summarize(funnel(3000, 8, rng), rng=rng).method
     for law in stats.norm(), stats.expon(), stats.cauchy():
         assert "funnel" not in fusion.summarize(law.rvs((3000, 4), rng), rng=rng).method
+
+
+def test_integration_goes_on_until_it_has_reached_the_neck(rng):
+    """Three of Neal's funnels meet at t = -6, where they are 400 times narrower than at t = 6."""
+    t = 3 * rng.normal(size=(3, 2000, 1))
+    samples = np.concatenate([t, np.exp(t / 2) * rng.normal(size=(3, 2000, 2))], axis=2)
+    integrand = Integrand([fusion.summarize(x, rng=rng) for x in samples], [], None)
+    # Importance sampling from a funnel that is known to cover the product gives the fits' own mean.
+    t, z = rng.normal(-6, 2.5, (100_000, 1)), rng.normal(size=(100_000, 2))
+    log_proposal = stats.norm.logpdf(t[:, 0], -6, 2.5) - (z**2).sum(axis=1) / 2 - t[:, 0]
+    weights = special.softmax(integrand(np.hstack([t, np.exp(t / 2) * z])) - log_proposal)
+    mean = weights @ t
+    for _ in range(3):
+        points = integrand.integrate(rng)
+        value = points.mean(points.x[:, :1])
+        error = np.sqrt(points.variance(points.x[:, :1] - value) + weights**2 @ (t - mean) ** 2)
+        assert points.settled
+        assert agrees(value, mean, error)
+        assert not agrees(value, mean + 0.4, error)

@@ -48,3 +48,17 @@ def test_the_jacobian_is_that_of_the_warp(rng):
     slopes = [(warp(x + move)[0] - warp(x - move)[0]) / (2 * step) for move in step * np.eye(6)]
     errors = np.linalg.slogdet(np.stack(slopes, axis=1))[1] - warp(x)[1]
     assert np.median(np.abs(errors)) < 0.05  # the map is tabulated
+
+
+def test_a_tail_too_faint_for_any_pair_of_columns_is_still_found(rng):
+    faint = stats.multivariate_t(shape=np.eye(20), df=50).rvs(1000, rng)
+    x = np.column_stack([rng.exponential(size=1000), faint])
+    spheres = fusion.summarize(x, rng=rng)._fit.warp.spheres
+    assert 10 < max(len(sphere.axes) for sphere in spheres) <= 20  # not the first column too
+
+
+def test_a_very_thin_ring_gets_a_finite_density(rng):
+    for _ in range(20):
+        z = rng.normal(size=(110, 2))
+        x = z / np.linalg.norm(z, axis=1, keepdims=True) * rng.normal(1, 1e-5, (110, 1))
+        assert np.isfinite(fusion.summarize(x, rng=rng)._fit.log_density(x / 2, 0.0)).all()

@@ -43,7 +43,8 @@ def fit_edges(x: Array, bounds: Array, effective: float) -> tuple[Warp, Array]:
 
 
 def best_candidate(start: Warp, few: Array, blocks: Blocks) -> Candidate:
-    """Give the columns, the least Gaussian directions or the radius densities of their own.
+    """Return the best of four frames: the columns, the least Gaussian directions, one sphere, or
+    spheres in the groups of directions that depend on each other.
 
     `start` holds the edges or a funnel. Searches use only a `few` of the draws in `blocks`.
     """

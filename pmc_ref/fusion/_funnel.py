@@ -144,7 +144,8 @@ def _with_slopes(z: Array, slopes: Array, across: Array) -> FunnelMap:
     along = np.linalg.svd(slopes)[2][0]
     along *= np.copysign(1, (slopes @ along).sum())
     t, rates = z @ along, np.broadcast_to(slopes @ along, len(across))
-    # 2. Give each axis in turn its greatest likelihood, by weighted least squares (Ono, 2011).
+    # 2. Give each axis in turn its greatest likelihood, by weighted least squares. This is
+    # iterative projection (Ono, 2011, IEEE WASPAA); `rows` act on 1 and z.
     terms = np.column_stack([np.ones(len(z)), z])
     rows = linalg.block_diag(1, np.vstack([along, across]))
     widths = {rate: np.exp(_log_widths(rate, t)).T for rate in set(rates)}

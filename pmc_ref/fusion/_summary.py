@@ -122,7 +122,7 @@ def summarize(
 
     1. Find the least Gaussian directions. Along each, take normal scores under a Beta or Gamma
        law, or under a spline of the log density.
-    2. Use a spline of the distance from the centre instead, if it fits better.
+    2. Give directions that share a shape a spline of their radius instead, if it fits better.
     3. Tilt a Gaussian by score matching, keeping the levels of :math:`T` that the draws call for.
     4. If the draws fan out along one direction, as in a funnel, even out their width first.
     5. Use a mixture instead, in all directions or in the least Gaussian plane, if it predicts the
