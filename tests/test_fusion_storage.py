@@ -150,6 +150,21 @@ def test_a_field_of_the_wrong_kind_is_refused(data, junk):
         Summary.from_json(json.dumps(document))
 
 
+@pytest.mark.parametrize(
+    ("name", "path", "value"),
+    [
+        ("student_beside_gaussian", ("warp", "spheres", 0, "axes"), [1, 1]),
+        ("student_beside_gaussian", ("warp", "spheres", 0, "axes"), [1, 3]),
+        ("student_beside_gaussian", ("warp", "spheres", 0, "df"), 0),
+        ("partial_funnel", ("warp", "funnel", "rates"), [0.5]),
+    ],
+)
+def test_a_damaged_sphere_or_funnel_is_named(name, path, value):
+    text = (STORED.with_name("summaries_v5") / f"{name}.json").read_text()
+    with pytest.raises(PMCError, match=f"damaged.*{path[-1]}"):
+        Summary.from_json(edited(text, path, lambda _: value))
+
+
 def numbers(value, path=()):
     """Yield the path of the first number in each field of a document."""
     if isinstance(value, dict):
