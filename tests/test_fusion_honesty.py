@@ -188,3 +188,14 @@ def test_factors_pool_a_skew_that_none_of_them_can_show(rng):
     gaussian = (fusion.gaussian_product(samples).mean @ rotation.T).mean()
     assert covers(result, truth)
     assert not agrees(gaussian, truth, result.stderr)
+
+
+def test_an_error_bar_does_not_vanish_where_first_order_errors_cancel(rng):
+    """An error ε in the product's mean moves that of the square about it by ε², not by zero."""
+    fused = fusion.fuse([rng.normal(mean, 1, 300) for mean in (-1.5, 1.5)], rng=rng)
+    points, uncertainty = fused._points, fused._model_error
+    squares = (points.x - points.mean(points.x)) ** 2
+    added = uncertainty._second_order(squares - points.mean(squares))
+    # For a normal ε, the mean of ε⁴ is three times the square of its variance.
+    assert np.sqrt(added) > 0.9 * np.sqrt(3) * fused.estimate().stderr ** 2
+    assert uncertainty._second_order(0 * squares) == 0

@@ -74,14 +74,21 @@ class FitUncertainty:
         self.unseen = np.array([fit.unseen(points.x[:, order]) for fit, order, _ in factors])
 
     @cached_property
-    def worth(self) -> float:
-        """How many independent draws would give the means and the spreads as closely."""
+    def _place_and_spread(self) -> tuple[Array, Array]:
+        """Each column's offset and its size at the points, in standard units, ``(n, 2p)``, and the
+        squared errors of their means."""
         points = self.points
         centred = points.x - points.mean(points.x)
         centred /= points.mean(np.abs(centred))
-        deviations = np.hstack([centred, np.abs(centred) - 1])
-        variance = self._in_all(deviations) + points.variance(deviations)
-        return effective_draws(points.weights @ deviations**2, np.sqrt(variance)) or 0.0
+        terms = np.hstack([centred, np.abs(centred) - 1])
+        terms /= np.sqrt(points.weights @ terms**2)
+        return terms, self._in_all(terms) + points.variance(terms)
+
+    @property
+    def worth(self) -> float:
+        """How many independent draws would give the means and the spreads as closely."""
+        variances = self._place_and_spread[1]
+        return effective_draws(np.ones(len(variances)), np.sqrt(variances)) or 0.0
 
     def variance(self, deviations: Array) -> tuple[Array, Array]:
         """Return the squared error ``(q,)`` of means, and a further error from extrapolation."""
@@ -92,7 +99,17 @@ class FitUncertainty:
         gathered = np.abs((weights * self.unseen.any(axis=0)) @ deviations) / half
         excess = np.maximum(gathered - constants.UNSEEN_SHARE, 0) / (1 - constants.UNSEEN_SHARE)
         unseen = excess * (half + np.abs(deviations).max(axis=0) * UNSEEN_EVENTS / self.worth)
-        return self._in_all(deviations), unseen
+        return self._in_all(deviations) + self._second_order(deviations), unseen
+
+    def _second_order(self, deviations: Array) -> Array:
+        """Return the squared error that is left where the first-order terms happen to cancel.
+
+        An error of εg in the log density also moves the mean of h by ε² Cov(h, g²) / 2, and a
+        normal ε has E ε⁴ = 3 Var(ε)². Of the columns' places and spreads, the worst g counts.
+        """
+        terms, variances = self._place_and_spread
+        covariances = (self.points.weights * terms.T**2) @ deviations
+        return np.asarray(3 / 4 * ((variances[:, None] * covariances) ** 2).max(axis=0))
 
     def _in_all(self, deviations: Array) -> Array:
         """Return the variance from the fits, and from a second opinion that clearly disagrees."""
