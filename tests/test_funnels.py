@@ -106,8 +106,8 @@ def test_product_knows_when_its_cells_are_wider_than_the_neck(rng):
 
 def test_a_funnel_along_an_edge(rng):
     """With t exponential, five factors in eight columns make it exponential with a greater rate."""
-    t = rng.exponential(size=(5, 3000, 1))
-    samples = np.concatenate([t, np.exp(t / 4) * rng.normal(size=(5, 3000, 7))], axis=2)
+    t = rng.exponential(size=(5, 10_000, 1))
+    samples = np.concatenate([t, np.exp(t / 4) * rng.normal(size=(5, 10_000, 7))], axis=2)
     mean = fusion.estimate(list(samples), lambda x: x[:, 0], rng=rng)
     assert covers(mean, 1 / (5 + 4 * 7 / 4))
     assert not covers(mean, 1 / 5)

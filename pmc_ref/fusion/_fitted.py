@@ -206,9 +206,9 @@ def _require_worth(uncertainty: FitUncertainty) -> None:
 
     Errors that large are no longer linear in the fits' errors, so their bars cannot be trusted.
     """
-    if reason := uncertainty.points.why_untrusted():
+    if reason := uncertainty.points.why_unsound():
         raise OverlapError(
-            f"the fitted product is too irregular to integrate by importance weights: {reason}",
+            f"the fitted product is too irregular to integrate: {reason}",
             remedies=[REFINE, Remedy("if the support has edges, give them", "bounds=")],
         )
     if not (worth := uncertainty.worth) >= FEWEST_DRAWS:

@@ -108,7 +108,8 @@ class FitUncertainty:
         normal ε has E ε⁴ = 3 Var(ε)². Of the columns' places and spreads, the worst g counts.
         """
         terms, variances = self._place_and_spread
-        covariances = (self.points.weights * terms.T**2) @ deviations
+        squares = np.minimum(terms**2, constants.FAR**2)  # further out, `_far_excess` takes over
+        covariances = (self.points.weights * squares.T) @ deviations
         return np.asarray(3 / 4 * ((variances[:, None] * covariances) ** 2).max(axis=0))
 
     def _in_all(self, deviations: Array) -> Array:
