@@ -199,3 +199,13 @@ def test_an_error_bar_does_not_vanish_where_first_order_errors_cancel(rng):
     # For a normal ε, the mean of ε⁴ is three times the square of its variance.
     assert np.sqrt(added) > 0.9 * np.sqrt(3) * fused.estimate().stderr ** 2
     assert uncertainty._second_order(0 * squares) == 0
+
+
+def test_a_spline_does_not_depend_on_the_units(rng):
+    draws = rng.laplace(size=(2, 5000))
+
+    def square(unit):
+        same = np.random.default_rng(0)
+        return fusion.estimate(list(unit * draws), lambda x: (x / unit) ** 2, rng=same).value
+
+    assert square(1e140) == pytest.approx(square(1), rel=1e-4)

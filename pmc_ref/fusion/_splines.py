@@ -16,8 +16,8 @@ from pmc_ref._core.checks import Array
 from pmc_ref.fusion._blocks import Blocks, rounded
 from pmc_ref.fusion._constants import EDGE_INFORMATION, FLEXIBLE_PENALTY
 
-#: Far from a thin ring, a spline stays above this, so that its densities do not underflow.
-LEAST_LOG_DENSITY = -300
+#: Far from a thin ring, a spline falls no further than this below its top, or it would underflow.
+MOST_DROP = 300
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 
@@ -149,7 +149,7 @@ class SplineFit:
         self.values, self.inverse, self.penalty, self.free = self._newton(start, self.lengths, None)
         tail = 0.5 / len(distinct)
         total = self.lengths @ np.exp(self.values @ self.design) / (1 - 2 * tail)
-        values = np.maximum(self.values - np.log(total), LEAST_LOG_DENSITY)
+        values = np.maximum(self.values, self.values.max() - MOST_DROP) - np.log(total)
         at_draws = values @ design
         tail /= max(sphere_area(self.knots[-1:], dim)[0], 1)  # it is spread over a sphere
         self.spline = Spline(self.knots, values, tail, float(at_draws.min()))
