@@ -8,7 +8,8 @@ from scipy import special, stats
 
 from benchmarks import composites, solids
 from pmc_ref import OverlapError, fusion, product
-from pmc_ref._stats.peaks import find_peak, log_gaussian
+from pmc_ref._stats.peak_search import find_peak
+from pmc_ref._stats.peaks import log_gaussian
 from pmc_ref._stats.quantiles import quantile_errors
 from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._candidates import best_candidate

@@ -11,7 +11,7 @@ from pmc_ref._pmc.components import MOST_DRAWS, independent_components
 from pmc_ref._pmc.factors import Factors
 from pmc_ref._pmc.windows import Line
 from pmc_ref._stats.mixtures import gaussian
-from pmc_ref._stats.peaks import ridge_direction
+from pmc_ref._stats.peak_search import ridge_direction
 
 #: With more columns than this, a search for axes would find mostly noise.
 MOST_COLUMNS = 30

@@ -15,7 +15,7 @@ from pmc_ref._pmc.factors import Factors
 from pmc_ref._pmc.lumps import hole_depth, shared_peak
 from pmc_ref._pmc.windows import Line
 from pmc_ref._stats.echoes import are_echoes
-from pmc_ref._stats.peaks import distinct_rows
+from pmc_ref._stats.peak_search import distinct_rows
 
 #: The search for a peak pools about this many numbers.
 POOLED_NUMBERS = 100_000

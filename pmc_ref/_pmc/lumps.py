@@ -12,7 +12,8 @@ from scipy import special
 from pmc_ref._core.checks import Array
 from pmc_ref._pmc import calibration
 from pmc_ref._stats.mixtures import Mixture
-from pmc_ref._stats.peaks import Peak, find_peak, log_gaussian
+from pmc_ref._stats.peak_search import find_peak
+from pmc_ref._stats.peaks import Peak, log_gaussian
 
 #: What a peak does to the product is found from this many points, to a few percent.
 PEAK_POINTS = 2000

@@ -9,7 +9,7 @@ from scipy import special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._stats.mixtures import Mixture, fit_mixture, gaussian
-from pmc_ref._stats.peaks import find_peak
+from pmc_ref._stats.peak_search import find_peak
 from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._candidates import (
     Candidate,
@@ -189,9 +189,9 @@ def _missed_peak(
     """
     if x.shape[1] == 1:  # on a line, the spline has followed any peak
         return None, 0.0
-    frame = gaussian(x)
-    z = frame.standardized(x)[0].T
-    log_density = fit.log_density(x, 0.0) - log_total + frame.log_volumes[0]
+    warped, frame = fit.warp(x)[0], fit.model.base
+    z = frame.standardized(warped)[0].T
+    log_density = fit.model.log_density(warped) - log_total + frame.log_volumes[0]
     if not (peak := find_peak(z, log_density, len(z) / effective)):
         return None, 0.0
     return peak.shares(z, log_density), peak.divergence(z, log_density)

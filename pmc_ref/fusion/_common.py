@@ -16,7 +16,8 @@ from pmc_ref._core.linalg import inverse_root, whitener
 from pmc_ref._stats.blocks import run_length
 from pmc_ref._stats.echoes import are_echoes
 from pmc_ref._stats.mixtures import gaussian
-from pmc_ref._stats.peaks import distinct_rows, find_peak, fit_peak, log_gaussian
+from pmc_ref._stats.peak_search import distinct_rows, find_peak
+from pmc_ref._stats.peaks import fit_peak, log_gaussian
 from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._choice import SEARCH_SIZE, fit_density
 from pmc_ref.fusion._constants import EVIDENCE
