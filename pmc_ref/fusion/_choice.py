@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +85,9 @@ def fit_density(
     if peak is not None:
         smooth = smooth._replace(fit=replace(fit, remainder=max(fit.remainder, divergence)))
         needed, is_worth_trying = smooth.score, True
+        if fit.warp.splines or fit.warp.spheres:
+            price = fit.log_density(few, 0.0).mean() - smooth.log_total - smooth.score
+            starts.append((fit.warp, price - comb(p + 2, 2) / searched))
     elif wary:
         is_worth_trying = fit.remainder > SLIGHT_REMAINDER
     else:
@@ -99,7 +103,9 @@ def fit_density(
     warp, mixture, score = rough
     warped = replace(blocks, z=warp(x)[0])
     model, richer = fit_tilt(mixture, warped)
+    details = fit.details if warp is fit.warp else ()
     fit = Fit.of(warp, model, richer, warped.z, few, mixture.evaluate(warp(few)[0])[1])
+    fit = replace(fit, details=details)
     return Scored(fit, score, float(mixture.weights @ model.coefficients[: len(mixture.weights)]))
 
 
