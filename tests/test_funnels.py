@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 from pmc_ref import OverlapError, fusion, product
+from pmc_ref.fusion import _uncertainty
 from pmc_ref.fusion._fitted import Integrand
 from pmc_ref.fusion._funnel import fit_funnel
 from pmc_ref.fusion._uncertainty import _from_funnel
@@ -59,6 +60,19 @@ def test_error_bars_allow_for_the_necks_missing_each_other(rng):
     assert bias < 0
     with suppress(OverlapError):
         assert covers(fusion.estimate(list(samples), rng=rng), neck[0])
+
+
+def test_the_necks_misses_add_up_in_the_error_bar(rng, monkeypatch):
+    fused = fusion.fuse([funnel(2000, 6, rng) for _ in range(2)], rng=rng)
+    points, uncertainty = fused._points, fused._model_error
+    t = points.x[:, :1] - points.mean(points.x[:, :1])
+    weighted, whole = points.weights[:, None] * t, uncertainty._from_fits(t)
+    biases = [
+        _from_funnel(f.fit.warp.funnel, points.x, weighted, 1)[1] for f in uncertainty.factors
+    ]
+    monkeypatch.setattr(_uncertainty, "_from_funnel", lambda *a: (_from_funnel(*a)[0], np.zeros(1)))
+    assert sum(biases) < 0
+    assert whole - uncertainty._from_fits(t) == pytest.approx(sum(biases) ** 2, rel=1e-6)
 
 
 def test_the_fit_finds_a_turned_funnel(rng):

@@ -195,7 +195,8 @@ def test_an_error_bar_does_not_vanish_where_first_order_errors_cancel(rng):
     fused = fusion.fuse([rng.normal(mean, 1, 300) for mean in (-1.5, 1.5)], rng=rng)
     points, uncertainty = fused._points, fused._model_error
     squares = (points.x - points.mean(points.x)) ** 2
-    added = uncertainty._second_order(squares - points.mean(squares))
+    squares -= points.mean(squares)
+    added = uncertainty.variance(squares)[0] - uncertainty._in_all(squares)
     # For a normal ε, the mean of ε⁴ is three times the square of its variance.
     assert np.sqrt(added) > 0.9 * np.sqrt(3) * fused.estimate().stderr ** 2
     assert uncertainty._second_order(0 * squares) == 0

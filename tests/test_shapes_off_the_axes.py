@@ -89,7 +89,7 @@ def test_a_shared_peak_inside_the_bulk(estimate, rng):
         assert not covers(result, 0)
 
 
-@pytest.mark.parametrize(("p", "narrow"), [(2, 1), (3, 1), (5, 1), (3, 3), (8, 8)])
+@pytest.mark.parametrize(("p", "narrow"), [(2, 1), (3, 1), (5, 1), (3, 3), (8, 8), (6, 3)])
 def test_a_turned_peak_or_ridge_is_found(p, narrow, rng):
     rotation = stats.ortho_group.rvs(p, random_state=rng)
     z = with_peak(6000, p, narrow, 0.03, rng) @ rotation
@@ -97,6 +97,25 @@ def test_a_turned_peak_or_ridge_is_found(p, narrow, rng):
     assert len(peak.axes) == narrow
     assert agrees(peak.sd, 0.03, 0.03 / np.sqrt(300 * narrow))  # twice the variance of 300 draws
     assert agrees(peak.share, 0.05, np.sqrt(0.05 / 6000))
+
+
+def test_a_peak_in_some_columns_beside_a_shell_in_the_others(rng):
+    """The square of 0.95 N(0, I) + 0.05 N(m, 0.1² I) is a mixture of three Gaussians."""
+    radius, rotation = stats.lognorm(0.25, scale=2), stats.ortho_group.rvs(7, random_state=rng)
+    samples = [
+        np.hstack([with_peak(3000, 3, 3, 0.1, rng), spherical(radius.rvs(3000, rng), 4, rng)])
+        for _ in range(2)
+    ]
+    summaries = [fusion.summarize(x @ rotation, rng=rng) for x in samples]
+    sent = [fusion.Summary.from_json(summary.to_json()) for summary in summaries]
+    assert [summary.to_json() for summary in sent] == [s.to_json() for s in summaries]
+    centre = 1.5 / np.sqrt(3)
+    overlaps = stats.norm.pdf([0, centre, 0], scale=np.sqrt([2, 1.01, 0.02])) ** 3
+    masses = overlaps * [0.95**2, 2 * 0.95 * 0.05, 0.05**2]
+    truth = np.average([0, centre / 1.01, centre], weights=masses)
+    result = fusion.combine(sent, rng=rng).estimate(lambda x: x @ rotation[:3].mean(axis=0))
+    assert covers(result, truth)
+    assert not covers(result, 0.05 * centre)  # which fits without the peak would give
 
 
 def test_a_small_peak_is_found_wherever_its_draws_stand_in_the_list(rng):

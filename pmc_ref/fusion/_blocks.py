@@ -42,6 +42,12 @@ class Blocks:
         """Each point's block."""
         return np.arange(self.count).repeat(np.diff(self.edges))
 
+    def only(self, kept: NDArray[np.bool_]) -> Blocks:
+        """Return the points that are `kept`, each in the block that it had."""
+        return Blocks(
+            self.z[kept], self.effective * kept.mean(), np.r_[0, kept.cumsum()][self.edges]
+        )
+
     def each(self, function: Callable[[Array], Array], width: int) -> Iterator[Array]:
         """Yield ``function(z)``, of shape ``(width, n)``, block by block in bounded memory."""
         step = max(200_000 * self.count // (width * len(self.z)), 1)

@@ -1,6 +1,7 @@
 """The warps that compete to make a factor Gaussian: by direction or by radius."""
 
 from dataclasses import replace
+from functools import partial
 from math import comb
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from pmc_ref.fusion._bounds import likely_supports, off_edges
 from pmc_ref.fusion._constants import EVIDENCE, SEARCH_PRICE
 from pmc_ref.fusion._directions import find_directions, find_groups
 from pmc_ref.fusion._sphere import Sphere, fit_student
-from pmc_ref.fusion._splines import SplineFit
+from pmc_ref.fusion._splines import Detail, SplineFit
 from pmc_ref.fusion._warp import Warp, fit_beta
 
 #: A Student t with this many degrees of freedom stands for a Gaussian, even in 100 columns.
@@ -27,6 +28,14 @@ class Candidate(NamedTuple):
     warp: Warp
     splines: dict[int, SplineFit]
     score: float
+
+    def details(self) -> tuple[Detail, ...]:
+        """Return what is known of the errors along each axis that the warp reshapes."""
+        warp = self.warp
+        return tuple(
+            spline.detail(j, partial(warp.beta, j) if warp.shapes[j : j + 1].any() else None)
+            for j, spline in self.splines.items()
+        )
 
 
 def fit_edges(x: Array, bounds: Array, effective: float) -> tuple[Warp, Array]:
@@ -103,16 +112,17 @@ def _with_sphere(
     """Add a sphere in these `axes`, if it pays for its parameters and the `price` of its search."""
     warp, splines, score = candidate
     # If the tails are heavy, a Student t first draws them in.
-    z = warp(few)[0][:, axes]
+    z, warped = warp(few)[0][:, axes], replace(blocks, z=warp(blocks.z)[0])
     heavy = has_heavy_tails(z, blocks.effective)
     sphere = Sphere(axes, fit_student(z) if heavy else replace(gaussian(z), df=NEARLY_GAUSSIAN))
-    fit = SplineFit(sphere.radii(warp(blocks.z)[0].T[axes]), blocks, 0, np.inf, dim=len(axes))
+    fit = SplineFit(sphere(warped.z.T[axes])[2], blocks, 0, np.inf, dim=len(axes))
     if not heavy and fit.gain * blocks.effective < EVIDENCE:
         return candidate
-    rounded = replace(warp, spheres=(*warp.spheres, replace(sphere, profile=fit.spline)))
-    gain = gaussian_score(rounded, blocks) - gaussian_score(warp, blocks)
+    sphere, plain = replace(sphere, profile=fit.spline), Warp.identity(few.shape[1])
+    gain = gaussian_score(replace(plain, spheres=(sphere,)), warped) - gaussian_score(plain, warped)
     gain -= (fit.free - 2 + heavy + price) / blocks.effective
     splines = splines | {few.shape[1] + len(warp.spheres): fit}
+    rounded = replace(warp, spheres=(*warp.spheres, sphere))
     return Candidate(rounded, splines, score + gain) if gain > 0 else candidate
 
 

@@ -1,8 +1,6 @@
 """Choosing the density that stands for one factor."""
 
 from dataclasses import replace
-from functools import partial
-from math import comb
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +28,7 @@ from pmc_ref.fusion._constants import (
 from pmc_ref.fusion._fit import Fit
 from pmc_ref.fusion._funnel import fit_funnel
 from pmc_ref.fusion._plane import fit_plane
+from pmc_ref.fusion._splines import Detail
 from pmc_ref.fusion._tilt import fit_tilt, is_quartic
 from pmc_ref.fusion._warp import Warp
 
@@ -45,10 +44,18 @@ class Scored(NamedTuple):
     log_total: float
 
 
+class Start(NamedTuple):
+    """A warp for a mixture to follow, its price in mean log likelihood, and its splines' errors."""
+
+    warp: Warp
+    price: float = 0.0
+    details: tuple[Detail, ...] = ()
+
+
 class WarpedMixture(NamedTuple):
     """A mixture after a warp, and its mean log likelihood less Akaike's price."""
 
-    warp: Warp
+    start: Start
     mixture: Mixture
     score: float
 
@@ -62,17 +69,16 @@ def fit_density(
     fit then takes one only if it must.
     """
     edges, x = fit_edges(blocks.z, bounds, blocks.effective)
-    blocks, (n, p) = replace(blocks, z=x), x.shape
-    few = x[:: -(-n // max(SEARCH_SIZE // p, 10_000))]
+    blocks, few, p = replace(blocks, z=x), x[_few(x)], x.shape[1]
     searched = min(blocks.effective, len(few))
 
     # 1. Warp the factor to look Gaussian, and fit a polynomial to what is left.
-    smooth, starts = _fit_smooth(edges, few, blocks, rng), [(edges, 0.0)]
+    smooth, starts = _fit_smooth(edges, few, blocks, rng), [Start(edges)]
 
     # 2. Start again from a funnel, if that predicts the draws far better even with no polynomial.
     if p > 1 and (found := fit_funnel(few, searched)):
         evened = replace(Warp.identity(p), funnel=found.funnel)
-        starts.append((evened, found.price))
+        starts.append(Start(evened, found.price))
         best = best_candidate(evened, few, blocks)
         if (score := best.score - found.price) > smooth.score + FUNNEL_GAIN:
             smooth, starts = _fit_polynomial(best._replace(score=score), blocks, rng), starts[1:]
@@ -80,15 +86,15 @@ def fit_density(
     # 3. Look for what only a mixture could follow. If a peak is left out all the same, the error
     # bar must allow for it.
     fit, needed = smooth.fit, smooth.score + (p > 1) * EVIDENCE / searched
-    peak, divergence = _missed_peak(fit, smooth.log_total, few, searched)
-    wary = wary and p > 2 and peak is None
+    peak, divergence = _missed_peak(fit, smooth.log_total, x, searched)
+    needs_proof = wary and p > 2 and peak is None
     if peak is not None:
         smooth = smooth._replace(fit=replace(fit, remainder=max(fit.remainder, divergence)))
         needed, is_worth_trying = smooth.score, True
-        if fit.warp.splines or fit.warp.spheres:
-            price = fit.log_density(few, 0.0).mean() - smooth.log_total - smooth.score
-            starts.append((fit.warp, price - comb(p + 2, 2) / searched))
-    elif wary:
+        if fit.details:  # the draws outside the peak may still need a warp
+            starts += _starts_from(starts[0], blocks.only(rng.random(len(x)) > peak))
+        peak = peak[_few(x)]
+    elif needs_proof:
         is_worth_trying = fit.remainder > SLIGHT_REMAINDER
     else:
         is_worth_trying = fit.model.is_dependent or len(fit.warp.splines) == p <= 2
@@ -96,17 +102,28 @@ def fit_density(
         return smooth
 
     # 4. Use a mixture if it predicts the draws better.
-    mixtures = (_search_mixture(*start, few, searched, needed, peak) for start in starts)
+    mixtures = (_search_mixture(start, few, searched, needed, peak) for start in starts)
     rough = max(mixtures, key=lambda mixture: mixture.score)
-    if rough.score <= needed or (wary and not _beats_their_average(rough, smooth, few)):
+    if rough.score <= needed or (needs_proof and not _beats_their_average(rough, smooth, few)):
         return smooth
-    warp, mixture, score = rough
+    (warp, _, details), mixture, score = rough
     warped = replace(blocks, z=warp(x)[0])
     model, richer = fit_tilt(mixture, warped)
-    details = fit.details if warp is fit.warp else ()
     fit = Fit.of(warp, model, richer, warped.z, few, mixture.evaluate(warp(few)[0])[1])
-    fit = replace(fit, details=details)
-    return Scored(fit, score, float(mixture.weights @ model.coefficients[: len(mixture.weights)]))
+    log_total = float(mixture.weights @ model.coefficients[: len(mixture.weights)])
+    return Scored(replace(fit, details=details), score, log_total)
+
+
+def _few(x: Array) -> slice:
+    """Return the rows of the draws ``(n, p)`` that searches use."""
+    return slice(None, None, -(-len(x) // max(SEARCH_SIZE // x.shape[1], 10_000)))
+
+
+def _starts_from(start: Start, blocks: Blocks) -> list[Start]:
+    """Return the best warp of the draws in `blocks` that goes on from a `start`, if one pays."""
+    best = best_candidate(start.warp, blocks.z[_few(blocks.z)], blocks)
+    price = start.price + gaussian_score(best.warp, blocks) - best.score
+    return [Start(best.warp, price, best.details())] if best.splines else []
 
 
 def _fit_smooth(edges: Warp, few: Array, blocks: Blocks, rng: np.random.Generator) -> Scored:
@@ -130,7 +147,7 @@ def _fit_smooth(edges: Warp, few: Array, blocks: Blocks, rng: np.random.Generato
 
 def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generator) -> Scored:
     """Tilt a Gaussian after a warp."""
-    warp, splines, score = candidate
+    warp, _, score = candidate
     warped = replace(blocks, z=warp(blocks.z)[0])
     base, remainder, log_total = gaussian(warped.z), 0.0, 0.0
     model, richer = fit_tilt(base, warped, radial=bool(warp.spheres or warp.funnel))
@@ -153,26 +170,22 @@ def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generat
         shown = _cross_kurtosis(warped.z[:, list(warp.splines)], blocks.effective)
         remainder = max(remainder, shown / CROSS_KURTOSIS_SHARE)
     score -= REMAINDER_PRICE * remainder
-    details = tuple(
-        spline.detail(j, partial(warp.beta, j) if warp.shapes[j : j + 1].any() else None)
-        for j, spline in splines.items()
-    )
     few = blocks.z[:: 1 + len(blocks.z) // 20_000]
     fit = Fit.of(warp, model, richer, warped.z, few, _modes(warp, few))
-    return Scored(replace(fit, details=details, remainder=remainder), score, log_total)
+    return Scored(replace(fit, details=candidate.details(), remainder=remainder), score, log_total)
 
 
 def _search_mixture(
-    warp: Warp, price: float, x: Array, effective: float, needed: float, peak: Array | None
+    start: Start, x: Array, effective: float, needed: float, peak: Array | None
 ) -> WarpedMixture:
-    """Fit a mixture after a warp of this `price`, or give up if it will not score as `needed`."""
-    z, log_jacobian = warp(x)
-    offset = float(log_jacobian.mean()) - price
+    """Fit a mixture after a warp, or give up if it will not score as `needed`."""
+    z, log_jacobian = start.warp(x)
+    offset = float(log_jacobian.mean()) - start.price
     fits = [fit_mixture(z, effective, needed - offset, peak)]
     if z.shape[1] > 2:
         fits.append(fit_plane(z, effective, needed - offset))
     mixture, score = max(fits, key=lambda fit: fit[1])
-    return WarpedMixture(warp, mixture, score + offset if len(mixture.weights) > 1 else -np.inf)
+    return WarpedMixture(start, mixture, score + offset if len(mixture.weights) > 1 else -np.inf)
 
 
 def _beats_their_average(rough: WarpedMixture, smooth: Scored, x: Array) -> bool:
@@ -180,7 +193,7 @@ def _beats_their_average(rough: WarpedMixture, smooth: Scored, x: Array) -> bool
 
     A right model does. Of two wrong ones, each makes up for some of the other's errors.
     """
-    z, log_jacobian = rough.warp(x)
+    z, log_jacobian = rough.start.warp(x)
     log_ratios = smooth.fit.log_density(x, 0.0) - rough.mixture.log_density(z) - log_jacobian
     log_ratios += smooth.score - rough.score - log_ratios.mean()  # each pays for its parameters
     return bool(np.logaddexp(log_ratios, 0).mean() < np.log(2))
@@ -191,14 +204,16 @@ def _missed_peak(
 ) -> tuple[Array | None, float]:
     """Return each draw's share in a peak that the fit misses, and the divergence that it adds.
 
-    The draws `x` are worth `effective` independent ones.
+    The draws `x` are searched after the warp, where the columns that a peak leaves alone are
+    Gaussian. Those that are searched are worth `effective` independent ones.
     """
     if x.shape[1] == 1:  # on a line, the spline has followed any peak
         return None, 0.0
     warped, frame = fit.warp(x)[0], fit.model.base
     z = frame.standardized(warped)[0].T
     log_density = fit.model.log_density(warped) - log_total + frame.log_volumes[0]
-    if not (peak := find_peak(z, log_density, len(z) / effective)):
+    few = _few(x)
+    if not (peak := find_peak(z[few], log_density[few], len(z[few]) / effective)):
         return None, 0.0
     return peak.shares(z, log_density), peak.divergence(z, log_density)
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array
 from pmc_ref._core.linalg import inverse
-from pmc_ref._stats.mixtures import Mixture, from_shares, gaussian
+from pmc_ref._stats.mixtures import Mixture, from_shares
 from pmc_ref.fusion._splines import Detail
 from pmc_ref.fusion._tilt import Tilted
 from pmc_ref.fusion._warp import Warp
@@ -46,13 +46,6 @@ class Fit:
         """Return the fit to warped draws `z`. Some draws `x` have these `shares` in its modes."""
         return cls(warp, model, richer, (), 0.0, floor_of(model, z), _outline(x, shares))
 
-    @classmethod
-    def plain(cls, model: Tilted, richer: Tilted, x: Array) -> Fit:
-        """Return the fit that needs no warp, of a factor with one mode and the draws `x`."""
-        return cls(
-            Warp.identity(x.shape[1]), model, richer, (), 0.0, floor_of(model, x), gaussian(x)
-        )
-
     @property
     def has_flexible(self) -> bool:
         """Whether there is a flexible fit besides the chosen one."""
@@ -60,11 +53,10 @@ class Fit:
 
     def log_density(self, x: Array, share: float) -> Array:
         """Return the log density, moved by this `share` of the way to the flexible fit."""
-        z, log_jacobian = self.warp(x)
+        z, log_jacobian, u = self.warp.trace(x)
         total = self.model.log_density(z) + log_jacobian
         if self.model.is_mixture:
             total += share * (self.richer.log_density(z) + log_jacobian - total)
-        u = self.warp.spline_axes(x)
         for detail in self.details:  # past the knots there are no draws to be flexible about
             total += share * np.interp(u[detail.axis], detail.knots, detail.change, 0, 0)
         return np.asarray(total)

@@ -79,8 +79,8 @@ class WeightedPoints:
         return None
 
     def why_untrusted(self) -> str | None:
-        """Say so if these cannot be the final points. A proposal that is still on its way, as down
-        a funnel, can have sound weights and yet miss much of the mass."""
+        """Say so if more rounds are called for. A proposal that is still on its way, as down a
+        funnel, can have sound weights and yet miss much of the mass."""
         return self.why_unsound() or (None if self.settled else "they keep changing")
 
     def mean(self, values: Array) -> Array:

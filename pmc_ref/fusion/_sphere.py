@@ -27,19 +27,15 @@ class Sphere:
     ellipse: Mixture
     profile: Spline | None = None
 
-    def __call__(self, u: Array) -> tuple[Array, Array]:
-        """Return the new coordinates, and the log Jacobian."""
+    def __call__(self, u: Array) -> tuple[Array, Array, Array]:
+        """Return the new coordinates, the log Jacobian, and the radii between the two steps."""
         u, log_jacobian = self._draw_in(u)
+        radii = np.linalg.norm(u, axis=0) + 1e-100
         if self.profile:
-            radii = np.linalg.norm(u, axis=0) + 1e-100
             warped = np.interp(radii, *self._profile_table)
             u *= warped / radii
             log_jacobian += self.profile(radii)[1] + (warped**2 + len(u) * np.log(2 * np.pi)) / 2
-        return u, log_jacobian
-
-    def radii(self, u: Array) -> Array:
-        """Return each point's distance from the centre, between the two steps."""
-        return np.asarray(np.linalg.norm(self._draw_in(u)[0], axis=0))
+        return u, log_jacobian, radii
 
     def _draw_in(self, u: Array) -> tuple[Array, Array]:
         u = self.ellipse.standardized(u.T)[0]

@@ -119,9 +119,9 @@ def fit_tilt(
     fitted already, so that its noise must be counted.
     """
     m, p = base.means.shape
-    affordable = (
-        blocks.effective / 2 if m == 1 else min(blocks.effective / 10, MOST_HIGHER_TERMS) / m
-    )
+    affordable = blocks.effective * base.weights.min() / 2  # each component has all the terms
+    if m > 1:
+        affordable = min(affordable, min(blocks.effective / 10, MOST_HIGHER_TERMS) / m)
     terms = terms or affordable_basis(p, affordable)
     zeros = np.zeros((1 + BLOCKS, m * terms.size))
     blank = Tilted(base, np.eye(p), terms.degree, terms.joint, zeros[0], np.inf, zeros[1:])

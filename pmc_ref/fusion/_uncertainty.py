@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from pmc_ref._core.checks import Array
-from pmc_ref._stats.means import UNSEEN_EVENTS, effective_draws
+from pmc_ref._stats.means import UNSEEN_EVENTS
 from pmc_ref.fusion import _constants as constants
 from pmc_ref.fusion._fit import Fit
 from pmc_ref.fusion._funnel import FunnelMap
@@ -87,8 +87,7 @@ class FitUncertainty:
     @property
     def worth(self) -> float:
         """How many independent draws would give the means and the spreads as closely."""
-        variances = self._place_and_spread[1]
-        return effective_draws(np.ones(len(variances)), np.sqrt(variances)) or 0.0
+        return float(1 / self._place_and_spread[1].max())
 
     def variance(self, deviations: Array) -> tuple[Array, Array]:
         """Return the squared error ``(q,)`` of means, and a further error from extrapolation."""
@@ -174,7 +173,7 @@ def _signal(shifts: Array) -> Array:
 def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
     """Return what one fit does to some means, given weight × (h - mean) at the `points`."""
     fit, x, zero = factor.fit, points.x[:, factor.order], np.zeros(weighted.shape[1])
-    model, z, u = fit.model, fit.warp(x)[0], fit.warp.spline_axes(x)
+    model, (z, _, u) = fit.model, fit.warp.trace(x)
     covariances, size = fit.richer.covariances(z, weighted), len(model.coefficients)
     if fit.richer.extends(model):
         own, gaps = covariances[:size], np.vstack([fit.richer.coefficients, fit.richer.noise])
@@ -197,7 +196,8 @@ def _shifts(factor: Factor, points: WeightedPoints, weighted: Array) -> Shifts:
         noise += detail.noise @ at_knots
         flexible += np.vstack([detail.change, detail.change_noise]) @ at_knots
 
-    standard = model.base.standardized(z)[0] if fit.warp.turned or fit.remainder else z.T
+    bulk = model.base.weights.argmax()
+    standard = model.base.standardized(z)[bulk] if fit.warp.turned or fit.remainder else z.T
     # A direction that is slightly off moves a kink or an edge, the more so the further out.
     directions = zero.copy()
     if fit.warp.turned:

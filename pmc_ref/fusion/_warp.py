@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,15 @@ from pmc_ref.fusion._bounds import to_line
 from pmc_ref.fusion._funnel import FunnelMap
 from pmc_ref.fusion._sphere import Sphere
 from pmc_ref.fusion._splines import Spline
+
+
+class Trace(NamedTuple):
+    """Where a warp takes some points, and the coordinates that its splines see on the way: those
+    along the directions, and then the radius in each sphere."""
+
+    z: Array
+    log_jacobian: Array
+    spline_axes: list[Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,30 +64,25 @@ class Warp:
         x = self.funnel(x) if self.funnel else x
         return self.directions @ x.T if self.turned else np.array(x.T, order="C")
 
-    def spline_axes(self, x: Array) -> Array:
-        """Return the coordinates `along` the directions, and then the radius in each sphere."""
-        if not self.spheres:
-            return self.along(x)
-        u = self._normal_scores(x)[0]
-        return np.vstack([self.along(x), *(s.radii(u[s.axes]) for s in self.spheres)])
-
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """Return z and the log Jacobian, for points strictly inside the support."""
-        u, log_jacobian = self._normal_scores(x)
-        for sphere in self.spheres:
-            u[sphere.axes], log_stretch = sphere(u[sphere.axes])
-            log_jacobian += log_stretch
-        return u.T, log_jacobian
+        return self.trace(x)[:2]
 
-    def _normal_scores(self, x: Array) -> tuple[Array, Array]:
+    def trace(self, x: Array) -> Trace:
+        """Map points ``(n, p)``, and keep what the splines saw."""
         u, log_jacobian = self.along(x), np.full(len(x), np.linalg.slogdet(self.directions)[1])
         if self.funnel:
             log_jacobian += self.funnel.log_jacobian(x)
+        spline_axes = list(u.copy())
         # Each Jacobian is the fitted density over the normal density at z.
         for j in [*self.splines, *self._column_tables]:
             u[j], log_density = self.splines[j](u[j]) if j in self.splines else self.beta(j, u[j])
             log_jacobian += log_density + (u[j] ** 2 + np.log(2 * np.pi)) / 2
-        return u, log_jacobian
+        for sphere in self.spheres:
+            u[sphere.axes], log_stretch, radii = sphere(u[sphere.axes])
+            log_jacobian += log_stretch
+            spline_axes.append(radii)
+        return Trace(u.T, log_jacobian, spline_axes)
 
     def beta(self, j: int, column: Array) -> tuple[Array, Array]:
         """Return the normal scores of column `j` under its Beta law, and the log density."""
@@ -89,7 +94,7 @@ class Warp:
 
     def unseen(self, x: Array) -> NDArray[np.bool_]:
         """Tell which points lie where one of the splines had no draws."""
-        u, unseen = self.spline_axes(x), np.zeros(len(x), bool)
+        u, unseen = self.trace(x).spline_axes, np.zeros(len(x), bool)
         profiles = {j: s.profile for j, s in enumerate(self.spheres, x.shape[1]) if s.profile}
         for j, spline in (self.splines | profiles).items():
             unseen |= spline.unseen(u[j])
