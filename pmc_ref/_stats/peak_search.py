@@ -26,12 +26,14 @@ KERNEL_SDS = np.geomspace(0.25, 0.025, 14)
 TUBE_KERNEL = 3
 #: It takes this many steps of EM, in no more than so many columns: past them it finds little.
 TUBE_STEPS, MOST_COLUMNS_FOR_TUBE = 40, 12
+#: A trial starts with this share of the draws. It stays this wide, lest a few draws collapse it.
+TUBE_FIRST_SHARE, TUBE_LEAST_SD = 0.03, 0.01
 #: Weights above e to this power would make a few stray draws look like a crowd.
 MOST_LOG_WEIGHT = 0.5
 #: A bump that is wider than this, in standard deviations, is a smooth shape that moments show.
 WIDEST = 0.4
 #: A peak must gain this much log likelihood, besides the log of the number of places where one so
-#: narrow could be. Gaussian draws then show one less than once in a hundred times.
+#: narrow could be. Gaussian draws then show one about once in a hundred times.
 PRICE = 8.0
 
 
@@ -159,32 +161,29 @@ def _tubes(slabs: Sequence[Peak], z: Array, log_density: Array) -> Iterator[Peak
     Gaussian of any shape, and EM narrows it wherever it can.
     """
     n, p = z.shape
-    shares = np.full(len(slabs), 0.03)
+    shares = np.full(len(slabs), TUBE_FIRST_SHARE)
     means = np.array([slab.centre @ slab.axes for slab in slabs])
     covs = np.array([np.eye(p) - (1 - slab.sd**2) * slab.axes.T @ slab.axes for slab in slabs])
     # A Gaussian's log density is linear in these terms, and its moments are their means.
     i, j = np.triu_indices(p)
-    terms, log_density = (
-        _single(np.vstack([np.ones(n), z.T, z.T[i] * z.T[j]])),
-        _single(log_density),
-    )
+    terms = np.vstack([np.ones(n), z.T, z.T[i] * z.T[j]])
     for _ in range(TUBE_STEPS):
         # E step: the odds that each draw is a trial's.
         precisions = np.linalg.inv(covs)
         slopes, curvatures = np.matvec(precisions, means), precisions[:, i, j] / (1 + (i == j))
         falls = (np.linalg.slogdet(2 * np.pi * covs)[1] + np.vecdot(slopes, means)) / 2
-        coefficients = _single(np.c_[special.logit(shares) - falls, slopes, -curvatures])
+        coefficients = np.c_[special.logit(shares) - falls, slopes, -curvatures]
         odds = np.exp((coefficients @ terms - log_density).clip(-30, 30))
         # Drop the trial with the least likelihood, until a few are left.
         gains = np.log(1 + odds).sum(axis=1) + n * np.log1p(-shares)
         best = np.argsort(-gains)[: max(len(gains) - 1, 3)]
         # M step. Each trial also gets one imaginary draw of its own shape.
-        sums = (odds[best] / (1 + odds[best]) @ terms.T).astype(float)
+        sums = odds[best] / (1 + odds[best]) @ terms.T
         sizes, scatters = sums[:, 0], np.empty((len(best), p, p))
         shares, means = np.minimum((sizes + 1) / n, MOST_SHARE), sums[:, 1 : p + 1] / np.c_[sizes]
         scatters[:, i, j] = scatters[:, j, i] = sums[:, p + 1 :] - sums[:, 1 + i] * means[:, j]
         covs = (scatters + covs[best]) / (sizes + 1)[:, None, None]
-        covs += 1e-4 * np.eye(p)  # more than the rounding errors of single precision
+        covs += TUBE_LEAST_SD**2 * np.eye(p)
     variances, axes = np.linalg.eigh(covs[0])
     for count in range(1, 1 + (variances < WIDEST**2).sum()):
         narrow = axes.T[:count]
