@@ -23,7 +23,6 @@ from pmc_ref.fusion._constants import (
     FUNNEL_GAIN,
     MILD_DIVERGENCE,
     REMAINDER_PRICE,
-    SLIGHT_REMAINDER,
 )
 from pmc_ref.fusion._fit import Fit
 from pmc_ref.fusion._funnel import fit_funnel
@@ -87,24 +86,20 @@ def fit_density(
     # bar must allow for it.
     fit, needed = smooth.fit, smooth.score + (p > 1) * EVIDENCE / searched
     peak, divergence = _missed_peak(fit, smooth.log_total, x, searched)
-    needs_proof = wary and p > 2 and peak is None
     if peak is not None:
         smooth = smooth._replace(fit=replace(fit, remainder=max(fit.remainder, divergence)))
-        needed, is_worth_trying = smooth.score, True
         if fit.details:  # the draws outside the peak may still need a warp
             starts += _starts_from(starts[0], blocks.only(rng.random(len(x)) > peak))
-        peak = peak[_few(x)]
-    elif needs_proof:
-        is_worth_trying = fit.remainder > SLIGHT_REMAINDER
-    else:
-        is_worth_trying = fit.model.is_dependent or len(fit.warp.splines) == p <= 2
-    if not is_worth_trying:
+        needed, peak = smooth.score, peak[_few(x)]
+    elif not (p > 1 and (fit.model.tilted or fit.remainder) or len(fit.warp.splines) == p <= 2):
         return smooth
 
     # 4. Use a mixture if it predicts the draws better.
     mixtures = (_search_mixture(start, few, searched, needed, peak) for start in starts)
     rough = max(mixtures, key=lambda mixture: mixture.score)
-    if rough.score <= needed or (needs_proof and not _beats_their_average(rough, smooth, few)):
+    if rough.score <= needed:
+        return smooth
+    if wary and p > 2 and peak is None and not _beats_their_average(rough, smooth, few):
         return smooth
     (warp, _, details), mixture, score = rough
     warped = replace(blocks, z=warp(x)[0])

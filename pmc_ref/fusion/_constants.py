@@ -26,9 +26,6 @@ MILD_DIVERGENCE = 0.05
 CROSS_KURTOSIS_SHARE = 0.1
 #: This share of what a polynomial is expected to miss counts against its log likelihood.
 REMAINDER_PRICE = 0.25
-#: A polynomial that leaves no more than this divergence is not held against a mixture. It is about
-#: what the parameters of a second component would cost, in a few thousand draws.
-SLIGHT_REMAINDER = 0.005
 #: A funnel must gain this much for each draw. Small logistic shards, which are cones, gain up to
 #: that. They end at a tip where a funnel would go on narrowing, so a polynomial suits them better.
 FUNNEL_GAIN = 0.1
