@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from pmc_ref import OverlapError, fusion, product
+from pmc_ref import OverlapError, PMCError, fusion, product
 from pmc_ref.fusion import _uncertainty
 from pmc_ref.fusion._fitted import Integrand
 from pmc_ref.fusion._funnel import fit_funnel
@@ -125,6 +125,19 @@ def test_a_funnel_along_an_edge(rng):
     mean = fusion.estimate(list(samples), lambda x: x[:, 0], rng=rng)
     assert covers(mean, 1 / (5 + 4 * 7 / 4))
     assert not covers(mean, 1 / 5)
+
+
+def test_a_funnel_past_double_precision_is_refused_by_name(rng):
+    """Its widths span 30 orders of magnitude, so rounding decides which fits can be made."""
+    causes = []
+    for _ in range(30):
+        z = rng.normal(size=(1500, 8))
+        try:
+            fit_funnel(np.c_[z[:, 0], np.exp(10 * z[:, :1]) * z[:, 1:]], len(z))
+        except PMCError as error:
+            causes.append(error.cause)
+    assert causes
+    assert all("singular to double precision" in cause for cause in causes)
 
 
 def test_only_a_funnel_is_taken_for_one(rng):

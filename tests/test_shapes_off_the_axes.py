@@ -121,7 +121,8 @@ def test_a_peak_in_some_columns_beside_a_shell_in_the_others(rng):
 def test_a_small_peak_is_found_wherever_its_draws_stand_in_the_list(rng):
     z = rng.normal(size=(3000, 5))
     z[1:600:20] = 0.3 + 0.02 * z[1:600:20]  # no even stride through the draws meets them
-    assert agrees(find_peak(z, log_gaussian(z), 1).centre, 0.3, 0.02 / np.sqrt(30))
+    peak = find_peak(z, log_gaussian(z), 1)
+    assert agrees(peak.centre @ peak.axes, 0.3, 0.02 / np.sqrt(30))
 
 
 def test_gaussian_draws_seldom_show_a_peak_even_if_they_stick(rng):

@@ -130,7 +130,9 @@ def test_a_mixture_must_beat_its_average_with_the_smooth_fit(rng):
     def wins(x):
         blocks = Blocks.deal(x, len(x), 16)
         smooth = _choice._fit_smooth(Warp.identity(3), x, blocks, rng)
-        rough = _choice._search_mixture(Warp.identity(3), 0.0, x, len(x), -np.inf, None)
+        rough = _choice._search_mixture(
+            _choice.WarpStart(Warp.identity(3)), x, len(x), -np.inf, None
+        )
         return _choice._beats_their_average(rough, smooth, x)
 
     z = rng.normal(size=(4000, 3))

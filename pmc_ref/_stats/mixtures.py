@@ -9,6 +9,7 @@ from scipy import special
 
 from pmc_ref._core.checks import Array
 from pmc_ref._core.linalg import inverse, whitener
+from pmc_ref.errors import PMCError, Remedy
 
 #: A new component must gain this much log likelihood, beyond one for each of its parameters.
 MARGIN = 5
@@ -16,6 +17,10 @@ MARGIN = 5
 GAINS_TO_COME = 3
 #: Time grows like the cube of a mixture's parameters, so it gets about this many at most.
 MOST_PARAMETERS = 1200
+
+
+class CollapseError(PMCError, np.linalg.LinAlgError):
+    """A component has collapsed, so that it has no density."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -33,7 +38,14 @@ class Mixture:
     @cached_property
     def roots(self) -> Array:
         """Each covariance's Cholesky factor."""
-        return np.asarray(np.linalg.cholesky(self.covs))
+        try:
+            return np.asarray(np.linalg.cholesky(self.covs))
+        except np.linalg.LinAlgError:
+            raise CollapseError(
+                "a fitted covariance is singular to double precision, as the draws are millions of "
+                "times narrower in some places or directions than in others",
+                remedies=[Remedy("change coordinates, such as by dividing effects by their scale")],
+            ) from None
 
     @cached_property
     def whiteners(self) -> Array:

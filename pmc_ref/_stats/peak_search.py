@@ -62,10 +62,14 @@ def find_peak(z: Array, log_density: Array, time: float) -> Peak | None:
 
 
 def _price(peak: Peak) -> float:
-    """Return the log likelihood that a peak must gain. Each number that places it, along its axes
-    or by turning them, is fixed to about its width."""
+    """Return the log likelihood that a peak must gain.
+
+    Each number that places it, along its axes or by turning them, is fixed to about its width. A
+    spot or a ridge takes p numbers. A tube takes more, and each of those gains ½ by chance.
+    """
     narrow, p = peak.axes.shape
-    return float(PRICE - narrow * (1 + p - narrow) * np.log(peak.sd))
+    numbers = narrow * (1 + p - narrow)
+    return float(PRICE - numbers * np.log(peak.sd) + (numbers - p) / 2)
 
 
 def distinct_rows(x: Array, count: float) -> NDArray[np.intp]:

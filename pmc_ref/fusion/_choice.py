@@ -43,7 +43,7 @@ class Scored(NamedTuple):
     log_total: float
 
 
-class Start(NamedTuple):
+class WarpStart(NamedTuple):
     """A warp for a mixture to follow, its price in mean log likelihood, and its splines' errors."""
 
     warp: Warp
@@ -54,7 +54,7 @@ class Start(NamedTuple):
 class WarpedMixture(NamedTuple):
     """A mixture after a warp, and its mean log likelihood less Akaike's price."""
 
-    start: Start
+    start: WarpStart
     mixture: Mixture
     score: float
 
@@ -72,12 +72,12 @@ def fit_density(
     searched = min(blocks.effective, len(few))
 
     # 1. Warp the factor to look Gaussian, and fit a polynomial to what is left.
-    smooth, starts = _fit_smooth(edges, few, blocks, rng), [Start(edges)]
+    smooth, starts = _fit_smooth(edges, few, blocks, rng), [WarpStart(edges)]
 
     # 2. Start again from a funnel, if that predicts the draws far better even with no polynomial.
     if p > 1 and (found := fit_funnel(few, searched)):
         evened = replace(Warp.identity(p), funnel=found.funnel)
-        starts.append(Start(evened, found.price))
+        starts.append(WarpStart(evened, found.price))
         best = best_candidate(evened, few, blocks)
         if (score := best.score - found.price) > smooth.score + FUNNEL_GAIN:
             smooth, starts = _fit_polynomial(best._replace(score=score), blocks, rng), starts[1:]
@@ -86,12 +86,14 @@ def fit_density(
     # bar must allow for it.
     fit, needed = smooth.fit, smooth.score + (p > 1) * EVIDENCE / searched
     peak, divergence = _missed_peak(fit, smooth.log_total, x, searched)
+    is_unfinished = p > 1 and (fit.model.tilted or fit.remainder > 0)
+    is_unfinished |= len(fit.warp.splines) == p <= 2
     if peak is not None:
         smooth = smooth._replace(fit=replace(fit, remainder=max(fit.remainder, divergence)))
         if fit.details:  # the draws outside the peak may still need a warp
             starts += _starts_from(starts[0], blocks.only(rng.random(len(x)) > peak))
         needed, peak = smooth.score, peak[_few(x)]
-    elif not (p > 1 and (fit.model.tilted or fit.remainder) or len(fit.warp.splines) == p <= 2):
+    elif not is_unfinished:
         return smooth
 
     # 4. Use a mixture if it predicts the draws better.
@@ -114,11 +116,11 @@ def _few(x: Array) -> slice:
     return slice(None, None, -(-len(x) // max(SEARCH_SIZE // x.shape[1], 10_000)))
 
 
-def _starts_from(start: Start, blocks: Blocks) -> list[Start]:
+def _starts_from(start: WarpStart, blocks: Blocks) -> list[WarpStart]:
     """Return the best warp of the draws in `blocks` that goes on from a `start`, if one pays."""
     best = best_candidate(start.warp, blocks.z[_few(blocks.z)], blocks)
     price = start.price + gaussian_score(best.warp, blocks) - best.score
-    return [Start(best.warp, price, best.details())] if best.splines else []
+    return [WarpStart(best.warp, price, best.details())] if best.splines else []
 
 
 def _fit_smooth(edges: Warp, few: Array, blocks: Blocks, rng: np.random.Generator) -> Scored:
@@ -171,7 +173,7 @@ def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generat
 
 
 def _search_mixture(
-    start: Start, x: Array, effective: float, needed: float, peak: Array | None
+    start: WarpStart, x: Array, effective: float, needed: float, peak: Array | None
 ) -> WarpedMixture:
     """Fit a mixture after a warp, or give up if it will not score as `needed`."""
     z, log_jacobian = start.warp(x)

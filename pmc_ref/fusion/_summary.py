@@ -126,7 +126,7 @@ def summarize(
     3. Tilt a Gaussian by score matching, keeping the levels of :math:`T` that the draws call for.
     4. If the draws fan out along one direction, as in a funnel, even out their width first.
     5. Use a mixture instead, in all directions or in the least Gaussian plane, if it predicts the
-       draws better by Akaike's criterion.
+       draws better by Akaike's criterion. One that follows a narrow peak may keep steps 1 and 2.
 
     The summary also records richer fits, and what each block of draws did to every fit.
 
