@@ -13,6 +13,8 @@ from pmc_ref._stats.peaks import log_gaussian
 from pmc_ref._stats.quantiles import quantile_errors
 from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._candidates import best_candidate
+from pmc_ref.fusion._fitted import Integrand
+from pmc_ref.fusion._splines import SplineFit
 from pmc_ref.fusion._warp import Warp
 from tests.tolerance import FALSE_ALARM, agrees, covers
 
@@ -116,6 +118,34 @@ def test_a_peak_in_some_columns_beside_a_shell_in_the_others(rng):
     result = fusion.combine(sent, rng=rng).estimate(lambda x: x @ rotation[:3].mean(axis=0))
     assert covers(result, truth)
     assert not covers(result, 0.05 * centre)  # which fits without the peak would give
+
+
+@pytest.mark.parametrize(("law", "narrow"), [(stats.cauchy, 1), (stats.laplace, 2)])
+def test_the_integral_finds_a_very_narrow_peak_that_the_fits_have(law, narrow, rng):
+    """A fifth of each factor is 0.001 wide about 6. Its square holds over 99% of the product."""
+    samples = law.rvs(size=(2, 3000, 4), random_state=rng)
+    samples[:, :600, :narrow] = rng.normal(6, 0.001, (2, 600, narrow))
+    samples = [rng.permutation(x) for x in samples]
+    integrand = Integrand([fusion.summarize(x, rng=rng) for x in samples], [], None)
+    points = integrand.integrate(rng)
+    assert points.weights @ (np.abs(points.x[:, 0] - 6) < 0.01) > 0.9
+
+
+@pytest.mark.parametrize("p", [1, 5])
+def test_a_peak_between_the_knots_of_a_spline_is_not_lost(p, rng):
+    """A twentieth of each factor is 0.001 wide about 4. Its cube holds over 99% of the product."""
+    samples = rng.standard_cauchy((3, 3000, p))
+    samples[:, :150, 0] = rng.normal(4, 0.001, (3, 150))
+    with suppress(OverlapError):
+        median = fusion.fuse([rng.permutation(x) for x in samples], rng=rng).quantiles([0.5])
+        assert abs(median.value[0, 0] - 4) < 0.01
+
+
+def test_a_spline_of_a_very_narrow_peak_has_unit_mass(rng):
+    for _ in range(20):
+        u = np.where(rng.random(3000) < 0.2, rng.normal(4, 1e-4, 3000), rng.normal(size=3000))
+        spline = SplineFit(u, Blocks.deal(u[:, None], len(u), 1), -np.inf, np.inf).spline
+        assert spline.masses.sum() == pytest.approx(1, abs=0.1)
 
 
 def test_a_small_peak_is_found_wherever_its_draws_stand_in_the_list(rng):

@@ -37,11 +37,12 @@ WIDEST = 0.4
 PRICE = 8.0
 
 
-def find_peak(z: Array, log_density: Array, time: float) -> Peak | None:
+def find_peak(z: Array, log_density: Array, time: float, axes: Sequence[int] = ()) -> Peak | None:
     """Return the peak that a normalised density misses, if there clearly is one.
 
     `z` ``(n, p)`` holds standardised draws with this autocorrelation `time`, and `log_density` its
-    values there.
+    values there. If a spline has evened out some `axes`, no bin shows a ridge that lies across one,
+    so each is also searched alone.
     """
     # 1. Keep the draws that are about independent.
     rows = distinct_rows(z, len(z) / time)
@@ -50,6 +51,7 @@ def find_peak(z: Array, log_density: Array, time: float) -> Peak | None:
     few = np.linspace(0, len(z) - 1, min(len(z), MOST_DRAWS), dtype=int)
     ridge, slabs = _ridge(z, log_density)
     seeds = [*_spots(z[few], log_density[few]), ridge]
+    seeds += [_tightest_run(z, j) for j in axes]
     if 2 < z.shape[1] <= MOST_COLUMNS_FOR_TUBE:
         seeds += _tubes([ridge, *slabs], z[few], log_density[few])
     peaks = [fit_peak(seed, z, log_density) for seed in seeds]
@@ -104,6 +106,14 @@ def _spots(z: Array, log_density: Array) -> Iterator[Peak]:
         radii = np.sqrt(squares[np.arange(len(places)), nearest[:, count]].clip(1e-12))
         i = np.argmin(p * np.log(radii) + log_density[nearest[:, : count + 1]].mean(axis=1))
         yield Peak(count / (2 * n), np.eye(p), places[i], radii[i] / np.sqrt(p + 2))
+
+
+def _tightest_run(z: Array, j: int) -> Peak:
+    """Return the narrowest slab across column `j` that holds a middling number of neighbours."""
+    ordered, count = np.sort(z[:, j]), min(NEIGHBOURS[1], len(z) - 1)
+    widths = ordered[count:] - ordered[:-count]
+    i, axis = widths.argmin(), np.eye(z.shape[1])[[j]]
+    return Peak(count / (2 * len(z)), axis, ordered[[i + count // 2]], widths[i] + 1e-12)
 
 
 def _ridge(z: Array, log_density: Array) -> tuple[Peak, list[Peak]]:

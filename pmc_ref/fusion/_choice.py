@@ -204,13 +204,11 @@ def _missed_peak(
     The draws `x` are searched after the warp, where the columns that a peak leaves alone are
     Gaussian. Those that are searched are worth `effective` independent ones.
     """
-    if x.shape[1] == 1:  # on a line, the spline has followed any peak
-        return None, 0.0
     warped, frame = fit.warp(x)[0], fit.model.base
     z = frame.standardized(warped)[0].T
     log_density = fit.model.log_density(warped) - log_total + frame.log_volumes[0]
-    few = _few(x)
-    if not (peak := find_peak(z[few], log_density[few], len(z[few]) / effective)):
+    few, axes = _few(x), list(fit.warp.splines)
+    if not (peak := find_peak(z[few], log_density[few], len(z[few]) / effective, axes)):
         return None, 0.0
     return peak.shares(z, log_density), peak.divergence(z, log_density)
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pmc_ref._core.checks import Array
-from pmc_ref._core.linalg import inverse
-from pmc_ref._stats.mixtures import Mixture, from_shares
+from pmc_ref._stats.mixtures import Mixture
+from pmc_ref.fusion._outline import outline
 from pmc_ref.fusion._splines import Detail
 from pmc_ref.fusion._tilt import Tilted
 from pmc_ref.fusion._warp import Warp
@@ -44,7 +44,9 @@ class Fit:
         cls, warp: Warp, model: Tilted, richer: Tilted, z: Array, x: Array, shares: Array
     ) -> Fit:
         """Return the fit to warped draws `z`. Some draws `x` have these `shares` in its modes."""
-        return cls(warp, model, richer, (), 0.0, floor_of(model, z), _outline(x, shares))
+        warped, log_jacobian = warp(x)
+        rough = outline(x, shares, model.log_density(warped) + log_jacobian)
+        return cls(warp, model, richer, (), 0.0, floor_of(model, z), rough)
 
     @property
     def has_flexible(self) -> bool:
@@ -78,13 +80,3 @@ class Fit:
 def floor_of(model: Tilted, z: Array) -> float:
     """Return nearly the least log density of a draw: one outlier must not set it."""
     return float(np.quantile(model.log_density(z[:: 1 + len(z) // 50_000]), 2e-4))
-
-
-def _outline(x: Array, shares: Array) -> Mixture:
-    """Return a mixture with one component for each group of points. A small one is widened."""
-    groups, sizes = from_shares(x, shares), shares.sum(axis=1)[:, None, None]
-    p, heaviest = x.shape[1], groups.covs[groups.weights.argmax()] + np.diag(1e-12 * x.var(axis=0))
-    # A group that has too few points to show its own size gets that of the heaviest.
-    own = np.einsum("mij,ij->m", groups.covs, inverse(heaviest)).clip(1e-9, p)[:, None, None] / p
-    typical = np.where(sizes > p + 1, own, 1) * heaviest
-    return replace(groups, covs=groups.covs + typical * p / (sizes + p))

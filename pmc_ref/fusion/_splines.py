@@ -18,6 +18,9 @@ from pmc_ref.fusion._constants import EDGE_INFORMATION, FLEXIBLE_PENALTY
 
 #: Far from a thin ring, a spline falls no further than this below its top, or it would underflow.
 MOST_DROP = 300
+#: It falls by at most this much from one knot to the next. The quadrature would miss the mass at
+#: the top of a steeper fall, and the fit could then raise that knot without paying for it.
+STEEPEST = 40
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 
@@ -172,7 +175,7 @@ class SplineFit:
             inverse = np.linalg.inv(gram + weight * self.roughness)
             gradient = target - masses.sum(axis=1) - weight * self.roughness @ values
             step = inverse @ gradient
-            values = values + step / max(1, step.max() / 2)
+            values = _without_cliffs(values + step / max(1, step.max() / 2))
             free, previous = float(np.vdot(inverse, gram)), weight
             if penalty is None:
                 rough = values @ self.roughness @ values + 1e-12
@@ -203,6 +206,14 @@ class SplineFit:
         rest = np.eye(len(z)) - gram @ known @ np.linalg.solve(known.T @ gram @ known, known.T)
         noise, change_noise = rounded(noise @ rest), rounded((residuals @ inverse - noise) @ rest)
         return Detail(axis, self.knots, noise, (values - start) @ rest, change_noise)
+
+
+def _without_cliffs(values: Array) -> Array:
+    """Raise the values that lie more than `STEEPEST` below a neighbour."""
+    ramp = STEEPEST * np.arange(len(values))
+    from_left = np.maximum.accumulate(values + ramp) - ramp
+    from_right = np.maximum.accumulate((values - ramp)[::-1])[::-1] + ramp
+    return np.asarray(np.maximum(from_left, from_right))
 
 
 def sphere_area(radii: Array, dim: int) -> Array:

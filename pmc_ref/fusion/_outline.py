@@ -1,0 +1,47 @@
+"""A rough mixture that shows where a factor's modes are, for the integral to start from."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pmc_ref._core.checks import Array
+from pmc_ref._core.linalg import inverse
+from pmc_ref._stats.mixtures import Mixture, from_shares, gaussian
+
+#: A group's core is this many of its densest points, for each column and one more.
+CORE_POINTS = 4
+#: A core gets a component if the fit is e to this power higher there than the outline is. The
+#: integral's first few thousand points still find a peak that is lower than that.
+LEAST_LOG_HEIGHT = 3.0
+
+
+def outline(x: Array, shares: Array, log_density: Array) -> Mixture:
+    """Return the outline of a fit with this `log_density` at the points `x`, given their `shares`
+    in its modes, ``(m, n)``.
+
+    A group's moments hide a narrow peak within it, which may hold all of the product. So a core
+    that stands far above them gets a component of its own, as high as the fit is there.
+    """
+    rough, p = _groups(x, shares), x.shape[1]
+    parts = [(rough.weights, rough.means, rough.covs)]
+    for members in shares > 0.5:
+        distinct = np.unique(log_density[members], return_index=True)[1]  # from low to high
+        rows = np.flatnonzero(members)[distinct[-CORE_POINTS * (p + 1) :]]
+        heights = log_density[rows]
+        if len(rows) > p + 1 and np.mean(heights - rough.log_density(x[rows])) > LEAST_LOG_HEIGHT:
+            core = gaussian(x[rows])
+            core = replace(core, covs=core.covs + np.diag(1e-12 * x.var(axis=0)))
+            weight = np.exp(np.minimum(heights.max() - core.log_peaks, np.log(members.mean())))
+            parts.append((weight, core.means, core.covs))
+    weights, means, covs = map(np.concatenate, zip(*parts, strict=True))
+    return Mixture(weights / weights.sum(), means, covs)
+
+
+def _groups(x: Array, shares: Array) -> Mixture:
+    """Return a mixture with one component for each group of points. A small one is widened."""
+    groups, sizes = from_shares(x, shares), shares.sum(axis=1)[:, None, None]
+    p, heaviest = x.shape[1], groups.covs[groups.weights.argmax()] + np.diag(1e-12 * x.var(axis=0))
+    # A group that has too few points to show its own size gets that of the heaviest.
+    own = np.einsum("mij,ij->m", groups.covs, inverse(heaviest)).clip(1e-9, p)[:, None, None] / p
+    typical = np.where(sizes > p + 1, own, 1) * heaviest
+    return replace(groups, covs=groups.covs + typical * p / (sizes + p))
