@@ -141,11 +141,12 @@ def test_a_peak_between_the_knots_of_a_spline_is_not_lost(p, rng):
         assert abs(median.value[0, 0] - 4) < 0.01
 
 
-def test_a_spline_of_a_very_narrow_peak_has_unit_mass(rng):
+def test_a_spline_of_very_narrow_peaks_has_unit_mass(rng):
     for _ in range(20):
-        u = np.where(rng.random(3000) < 0.2, rng.normal(4, 1e-4, 3000), rng.normal(size=3000))
+        peaks = rng.normal(rng.choice(rng.normal(4, 0.03, 3), 3000), 1e-4)
+        u = np.where(rng.random(3000) < 0.2, peaks, rng.normal(size=3000))
         spline = SplineFit(u, Blocks.deal(u[:, None], len(u), 1), -np.inf, np.inf).spline
-        assert spline.masses.sum() == pytest.approx(1, abs=0.1)
+        assert spline.masses.sum() == pytest.approx(1, abs=0.03)  # the quadrature, at worst
 
 
 def test_a_small_peak_is_found_wherever_its_draws_stand_in_the_list(rng):

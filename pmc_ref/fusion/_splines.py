@@ -20,7 +20,7 @@ from pmc_ref.fusion._constants import EDGE_INFORMATION, FLEXIBLE_PENALTY
 MOST_DROP = 300
 #: It falls by at most this much from one knot to the next. The quadrature would miss the mass at
 #: the top of a steeper fall, and the fit could then raise that knot without paying for it.
-STEEPEST = 40
+STEEPEST = 20
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 
