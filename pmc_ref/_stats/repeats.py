@@ -136,7 +136,7 @@ def unround(draws: Draws, rng: np.random.Generator) -> Draws:
     steps = np.array([grid_step(c) if column_kind(c) == "rounded" else 0.0 for c in x.T])
     mean, sd = x.mean(axis=0), x.std(axis=0)
     steps /= sd
-    if not (steps > FINE_SHARE).any():
+    if not steps.any():
         return draws
     z = (x - mean) / sd
     wanted = z.T @ z / len(z) - np.diag(steps**2 / 12)
@@ -145,7 +145,8 @@ def unround(draws: Draws, rng: np.random.Generator) -> Draws:
             f"{draws.column(int(steps.argmax()))} is rounded too coarsely to show a density",
             remedies=[Remedy("save the draws with more digits")],
         )
-    z += steps * rng.uniform(-0.5, 0.5, z.shape)
+    visits = np.r_[0, (x[1:] != x[:-1]).any(axis=1).cumsum()]  # a chain that stays still stays
+    z += steps * rng.uniform(-0.5, 0.5, z.shape)[visits]
     z = z @ np.linalg.solve(_square_root(z.T @ z / len(z)), _square_root(wanted))
     # The last cell may end at an edge of the support, so what passes it is reflected.
     low, high = x.min(axis=0), x.max(axis=0)
