@@ -65,7 +65,8 @@ class Fit:
 
     def unseen(self, x: Array) -> NDArray[np.bool_]:
         """Tell which points lie where the factor has no draws."""
-        return self.warp.unseen(x) | (self.model.log_density(self.warp(x)[0]) < self.floor)
+        trace = self.warp.trace(x)
+        return self.warp.unseen(trace) | (self.model.log_density(trace.z) < self.floor)
 
     def merged(self, merge: Array) -> Fit:
         """Return the fit with its blocks of noise merged by a matrix."""

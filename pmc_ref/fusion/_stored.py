@@ -219,6 +219,7 @@ def _contradict(
     # An edge that was not declared shows as fitted mass past all the draws. By chance alone, each
     # end of each direction has about one draw's share there.
     past = ((points.x < blocks.z.min(axis=0)) | (points.x > blocks.z.max(axis=0))).any(axis=1)
-    missing = blocks.effective * points.weights @ (past | from_draws.warp.unseen(points.x))
+    unseen = from_draws.warp.unseen(from_draws.warp.trace(points.x))
+    missing = blocks.effective * points.weights @ (past | unseen)
     too_many = missing > special.gammainccinv(4 * p, FALSE_ALARM)
     return bool(too_many or (np.abs(sums.sum(axis=0)) > limit * np.sqrt(variance)).any())

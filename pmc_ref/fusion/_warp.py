@@ -92,10 +92,11 @@ class Warp:
         log_density = a * t - (a + b) * _softplus(t) - special.betaln(a, b) - np.log(scale)
         return np.interp(t, *self._column_tables[j]), log_density + log_slope + log_bend
 
-    def unseen(self, x: Array) -> NDArray[np.bool_]:
-        """Tell which points lie where one of the splines had no draws."""
-        u, unseen = self.trace(x).spline_axes, np.zeros(len(x), bool)
-        profiles = {j: s.profile for j, s in enumerate(self.spheres, x.shape[1]) if s.profile}
+    def unseen(self, trace: Trace) -> NDArray[np.bool_]:
+        """Tell which of the traced points lie where one of the splines had no draws."""
+        u, (n, p) = trace.spline_axes, trace.z.shape
+        unseen = np.zeros(n, bool)
+        profiles = {j: s.profile for j, s in enumerate(self.spheres, p) if s.profile}
         for j, spline in (self.splines | profiles).items():
             unseen |= spline.unseen(u[j])
         return unseen
