@@ -46,3 +46,13 @@ def test_a_count_is_a_repeated_point(rng):
     counted, repeated = mixture.em_step(x, counts, 2), mixture.em_step(x.repeat(counts, 0), 1, 2)
     assert np.allclose(counted[0].covs, repeated[0].covs)
     assert np.isclose(counted[1], repeated[1])
+
+
+def test_a_long_product_keeps_a_light_mode():
+    """Each later factor has two wide parts, so it doubles the components of every mode."""
+    ones = np.ones((2, 1, 1))
+    product = Mixture(np.array([0.999, 0.001]), np.array([[-5.0], [5]]), 0.01 * ones)
+    for _ in range(12):
+        product = product.times(Mixture(np.full(2, 0.5), np.array([[-1.0], [1]]), 100 * ones))
+    # The later factors are symmetric about zero, so they leave the modes' weights as they were.
+    assert np.isclose(product.weights @ (product.means[:, 0] > 0), 0.001, rtol=0.01)

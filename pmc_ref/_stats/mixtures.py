@@ -165,7 +165,22 @@ class Mixture:
             np.maximum(special.softmax(log_weights[i, j]), 1e-100),
             self.means[i] + np.einsum("kab,kb->ka", gains, distances[i, j]),
             (covs + covs.swapaxes(1, 2)) / 2,
-        )
+        ).without_copies()
+
+    def without_copies(self) -> Mixture:
+        """Give each component's weight to the heaviest one that it nearly copies: one within a
+        standard deviation, and of at most twice or half its volume.
+
+        Near copies of one mode would otherwise crowd the lighter modes out of a long product.
+        """
+        is_copy = self.distances(self.means) < 1
+        is_copy &= np.abs(self.log_volumes[:, None] - self.log_volumes) < math.log(2)
+        weights, is_left = np.zeros(len(is_copy)), np.ones(len(is_copy), bool)
+        for k in np.argsort(-self.weights):
+            if is_left[k]:
+                weights[k] = self.weights @ (is_left & is_copy[k])
+                is_left &= ~is_copy[k]
+        return Mixture(*(a[weights > 0] for a in (weights, self.means, self.covs)), self.df)
 
     def __repr__(self) -> str:
         return f"Mixture(components={len(self.weights)}, df={self.df:.3g})"

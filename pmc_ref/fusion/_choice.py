@@ -106,7 +106,7 @@ def fit_density(
     (warp, _, details), mixture, score = rough
     warped = replace(blocks, z=warp(x)[0])
     model, richer = fit_tilt(mixture, warped)
-    fit = Fit.of(warp, model, richer, warped.z, few, mixture.evaluate(warp(few)[0])[1])
+    fit = Fit.of(warp, model, richer, x, warped.z)
     log_total = float(mixture.weights @ model.coefficients[: len(mixture.weights)])
     return Scored(replace(fit, details=details), score, log_total)
 
@@ -167,8 +167,7 @@ def _fit_polynomial(candidate: Candidate, blocks: Blocks, rng: np.random.Generat
         shown = _cross_kurtosis(warped.z[:, list(warp.splines)], blocks.effective)
         remainder = max(remainder, shown / CROSS_KURTOSIS_SHARE)
     score -= REMAINDER_PRICE * remainder
-    few = blocks.z[:: 1 + len(blocks.z) // 20_000]
-    fit = Fit.of(warp, model, richer, warped.z, few, _modes(warp, few))
+    fit = Fit.of(warp, model, richer, blocks.z, warped.z)
     return Scored(replace(fit, details=candidate.details(), remainder=remainder), score, log_total)
 
 
@@ -221,14 +220,3 @@ def _cross_kurtosis(z: Array, effective: float) -> float:
     even, odd = squares.T @ squares / len(z), cubes.T @ z / len(z)
     divergences = np.triu(even**2 + odd**2 + odd.T**2, 1) / 2
     return float(np.maximum(divergences - EVIDENCE / effective, 0).sum())
-
-
-def _modes(warp: Warp, x: Array, most: int = 16) -> Array:
-    """Group the points `x` by the valleys of the splines that lie between them, ``(m, n)``."""
-    u, cells = warp.along(x), np.zeros(len(x))
-    for j, spline in warp.splines.items():
-        cells = cells * 8 + spline.valleys().searchsorted(u[j])
-    if warp.active:  # the far tails are a group too, so that they do not widen the others
-        cells[np.abs(warp(x)[0]).max(axis=1) > 3] = -1
-    labels, counts = np.unique(cells, return_counts=True)
-    return np.asarray(cells == labels[np.argsort(-counts)[:most], None], float)

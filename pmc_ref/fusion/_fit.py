@@ -40,13 +40,9 @@ class Fit:
     outline: Mixture
 
     @classmethod
-    def of(
-        cls, warp: Warp, model: Tilted, richer: Tilted, z: Array, x: Array, shares: Array
-    ) -> Fit:
-        """Return the fit to warped draws `z`. Some draws `x` have these `shares` in its modes."""
-        warped, log_jacobian = warp(x)
-        rough = outline(x, shares, model.log_density(warped) + log_jacobian)
-        return cls(warp, model, richer, (), 0.0, floor_of(model, z), rough)
+    def of(cls, warp: Warp, model: Tilted, richer: Tilted, x: Array, z: Array) -> Fit:
+        """Return the fit to draws `x`, which the warp takes to `z`."""
+        return cls(warp, model, richer, (), 0.0, floor_of(model, z), outline(warp, model, x))
 
     @property
     def has_flexible(self) -> bool:

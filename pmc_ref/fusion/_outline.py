@@ -7,7 +7,11 @@ import numpy as np
 from pmc_ref._core.checks import Array
 from pmc_ref._core.linalg import inverse
 from pmc_ref._stats.mixtures import Mixture, from_shares, gaussian
+from pmc_ref.fusion._tilt import Tilted
+from pmc_ref.fusion._warp import Trace, Warp
 
+#: An outline rests on at most this many draws, in at most this many groups.
+MOST_DRAWS, MOST_GROUPS = 20_000, 28
 #: A group's core is this many of its densest points, for each column and one more.
 CORE_POINTS = 4
 #: A core gets a component if the fit is e to this power higher there than the outline is. The
@@ -15,14 +19,19 @@ CORE_POINTS = 4
 LEAST_LOG_HEIGHT = 3.0
 
 
-def outline(x: Array, shares: Array, log_density: Array) -> Mixture:
-    """Return the outline of a fit with this `log_density` at the points `x`, given their `shares`
-    in its modes, ``(m, n)``.
+def outline(warp: Warp, model: Tilted, draws: Array) -> Mixture:
+    """Return the outline of a `model` after a `warp`, which were fitted to the `draws`.
 
     A group's moments hide a narrow peak within it, which may hold all of the product. So a core
     that stands far above them gets a component of its own, as high as the fit is there.
     """
-    rough, p = _groups(x, shares), x.shape[1]
+    x, p = draws[:: 1 + len(draws) // MOST_DRAWS], draws.shape[1]
+    trace = warp.trace(x)
+    shares, log_density = (
+        _modes(warp, model, trace),
+        model.log_density(trace.z) + trace.log_jacobian,
+    )
+    rough = _groups(x, shares)
     parts = [(rough.weights, rough.means, rough.covs)]
     for members in shares > 0.5:
         distinct = np.unique(log_density[members], return_index=True)[1]  # from low to high
@@ -35,6 +44,24 @@ def outline(x: Array, shares: Array, log_density: Array) -> Mixture:
             parts.append((weight, core.means, core.covs))
     weights, means, covs = map(np.concatenate, zip(*parts, strict=True))
     return Mixture(weights / weights.sum(), means, covs)
+
+
+def _modes(warp: Warp, model: Tilted, trace: Trace) -> Array:
+    """Return each point's shares ``(m, n)`` in the fit's modes.
+
+    Points are told apart by the model's components, and by the splines' valleys between them.
+    """
+    cells = np.zeros(len(trace.z))
+    for j, spline in warp.splines.items():
+        cells = cells * 8 + spline.valleys().searchsorted(trace.spline_axes[j])
+    if warp.active:  # the far tails are a cell too, so that they do not widen the others
+        cells[np.abs(trace.z).max(axis=1) > 3] = -1
+    cells = np.unique(cells, return_inverse=True)[1]
+    components = model.base.evaluate(trace.z)[1]
+    sizes = np.array([np.bincount(cells, shares) for shares in components])
+    largest = np.argsort(-sizes, axis=None)[: min(MOST_GROUPS, (sizes > 0.5).sum())]
+    component, cell = np.unravel_index(largest, sizes.shape)
+    return np.asarray(components[component] * (cells == cell[:, None]))
 
 
 def _groups(x: Array, shares: Array) -> Mixture:
