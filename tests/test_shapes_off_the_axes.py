@@ -136,9 +136,9 @@ def test_a_peak_between_the_knots_of_a_spline_is_not_lost(p, rng):
     """A twentieth of each factor is 0.001 wide about 4. Its cube holds over 99% of the product."""
     samples = rng.standard_cauchy((3, 3000, p))
     samples[:, :150, 0] = rng.normal(4, 0.001, (3, 150))
-    with suppress(OverlapError):
-        median = fusion.fuse([rng.permutation(x) for x in samples], rng=rng).quantiles([0.5])
-        assert abs(median.value[0, 0] - 4) < 0.01
+    summaries = [fusion.summarize(rng.permutation(x), rng=rng) for x in samples]
+    points = Integrand(summaries, [], None).integrate(rng)
+    assert points.weights @ (abs(points.x[:, 0] - 4) < 0.01) > 0.5
 
 
 def test_a_spline_of_very_narrow_peaks_has_unit_mass(rng):

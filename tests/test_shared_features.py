@@ -8,10 +8,9 @@ from scipy import special, stats
 
 from pmc_ref import OverlapError, fusion, product
 from pmc_ref._stats.echoes import are_echoes
-from pmc_ref._stats.peaks import log_gaussian
 from pmc_ref.fusion import _choice
 from pmc_ref.fusion._blocks import Blocks
-from pmc_ref.fusion._common import FittedDraws, second_opinions
+from pmc_ref.fusion._common import FittedDraws, _common_peaks
 from pmc_ref.fusion._plane import fit_plane
 from pmc_ref.fusion._warp import Warp
 from tests.tolerance import agrees, covers
@@ -31,6 +30,20 @@ def mean_on_a_line(share, centre, sd, count):
     return np.average(u, weights=density**count)
 
 
+def mean_of_a_bump(count):
+    """Return the mean of the sum of three columns, under a power of a density with a faint bump."""
+    grid = np.stack(np.meshgrid(*[np.linspace(-1.5, 1.5, 61)] * 3), axis=-1).reshape(-1, 3)
+    parts = [stats.norm.pdf(grid, *law).prod(axis=1) for law in [(0, 1), (0.3, 0.3)]]
+    return np.average(grid.sum(axis=1), weights=(0.97 * parts[0] + 0.03 * parts[1]) ** count)
+
+
+def is_refused_or_covers(samples, h, truth, rng):
+    try:
+        return covers(fusion.estimate(samples, h, rng=rng), truth)
+    except OverlapError:
+        return True
+
+
 @pytest.mark.parametrize("estimate", [product.estimate, fusion.estimate])
 def test_a_thin_slanted_ridge_in_five_columns(estimate, rng):
     rotation = stats.ortho_group.rvs(5, random_state=rng)
@@ -45,9 +58,7 @@ def test_a_thin_slanted_ridge_in_five_columns(estimate, rng):
 def test_ten_factors_share_a_bump_that_none_can_show(estimate, rng):
     """Each has 3% of its draws at half a standard deviation out. Its tenth power takes over."""
     samples = [with_bump(1500, 3, 3, 0.03, 0.3, 0.3, rng) for _ in range(10)]
-    grid = np.stack(np.meshgrid(*[np.linspace(-1.5, 1.5, 61)] * 3), axis=-1).reshape(-1, 3)
-    parts = [stats.norm.pdf(grid, *law).prod(axis=1) for law in [(0, 1), (0.3, 0.3)]]
-    truth = np.average(grid.sum(axis=1), weights=(0.97 * parts[0] + 0.03 * parts[1]) ** 10)
+    truth = mean_of_a_bump(10)
     with suppress(OverlapError):
         assert covers(estimate(samples, lambda x: x.sum(axis=1), rng=rng), truth)
     gaussian = fusion.gaussian_product(samples).mean.sum()
@@ -65,20 +76,47 @@ def test_the_pooled_draws_show_a_ridge_that_no_summary_holds(rng):
     assert not agrees(gaussian, truth, np.sqrt(1 / 24_000))
 
 
+def with_fit(fit_to, x, rng):
+    """Return the draws `x` with the fit to some other draws, as if it were their own."""
+    bounds = np.tile([-np.inf, np.inf], (x.shape[1], 1))
+    return FittedDraws(x, len(x), _choice.fit_density(Blocks.deal(fit_to, len(x), 16), bounds, rng))
+
+
 def test_a_ridge_is_lent_to_the_fits_that_lack_it(rng):
-    """The first fit is exact, the second misses the ridge, and the third factor has none."""
-    shares, x = (0.1, 0.1, 0), np.array([[1.5, 0], [0, 0]])
-
-    def exact(x):
-        ridge = stats.norm.pdf(x[:, 0], 1.5, 0.03) / stats.norm.pdf(x[:, 0])
-        return log_gaussian(x) + np.log(0.9 + 0.1 * ridge)
-
-    samples = [FittedDraws(with_bump(4000, 2, 1, s, 1.5, 0.03, rng), 4000, 0) for s in shares]
-    change = second_opinions(samples, [exact, log_gaussian, log_gaussian], x, rng)[1]
-    height = np.diff(exact(x) - log_gaussian(x))
+    """The first fit has the ridge, the second misses it, and the third factor has none."""
+    draws = [with_bump(4000, 2, 1, share, 1.5, 0.03, rng) for share in (0.1, 0.1, 0)]
+    without = rng.multivariate_normal(draws[1].mean(axis=0), np.cov(draws[1].T), 4000)
+    samples = [
+        with_fit(*pair, rng) for pair in zip([draws[0], without, draws[2]], draws, strict=True)
+    ]
+    x = np.array([[1.5, 0], [0, 0]])
+    change = _common_peaks(samples, x)[0]
+    bulk = stats.norm(draws[1][:, 0].mean(), draws[1][:, 0].std())
+    height = -np.log1p(0.1 / 0.9 * stats.norm.pdf(0, 0, 0.03) / bulk.pdf(1.5))
     error = np.sqrt(3 / 400)  # in the log of the share and of the width, from 400 draws
     assert agrees(np.diff(change), height, error)
     assert not agrees(np.diff(change), 2 * height, error)
+
+
+@pytest.mark.parametrize("p", [1, 2])
+def test_a_spike_in_one_place_shows_though_the_factors_lie_apart(p, rng):
+    """Each of twelve has six draws in it, on average. It holds all but 0.1% of their product."""
+    samples = rng.normal(np.linspace(-0.5, 0.5, 12)[:, None, None], size=(12, 2000, p))
+    is_spike = rng.random((12, 2000)) < 0.003
+    samples[is_spike] = rng.normal(0.7, 0.001 ** (1 / p) / 2, (is_spike.sum(), p))
+    assert is_refused_or_covers(list(samples), None, 0.7, rng)
+    assert not agrees(fusion.gaussian_product(list(samples)).mean, 0.7, np.sqrt(1 / 24_000))
+
+
+def test_a_shared_bump_shows_beside_a_column_whose_law_differs(rng):
+    """No one shape fits these factors, and their last column looks like a ridge when pooled."""
+    laws = [stats.expon(-1), stats.uniform(-1, 2), stats.laplace(), stats.gumbel_l(0.5)] * 3
+    samples = [
+        np.c_[with_bump(2000, 3, 3, 0.03, 0.3, 0.3, rng), law.rvs(2000, rng)] for law in laws
+    ]
+    truth = mean_of_a_bump(12)
+    assert is_refused_or_covers(samples, lambda x: x[:, :3].sum(axis=1), truth, rng)
+    assert not agrees(fusion.gaussian_product(samples).mean[:3].sum(), truth, np.sqrt(3 / 24_000))
 
 
 def test_gaussian_factors_get_no_wider_error_bar_from_being_pooled(rng):

@@ -180,7 +180,8 @@ class Mixture:
             if is_left[k]:
                 weights[k] = self.weights @ (is_left & is_copy[k])
                 is_left &= ~is_copy[k]
-        return Mixture(*(a[weights > 0] for a in (weights, self.means, self.covs)), self.df)
+        kept = weights > 0
+        return Mixture(weights[kept], self.means[kept], self.covs[kept], self.df)
 
     def __repr__(self) -> str:
         return f"Mixture(components={len(self.weights)}, df={self.df:.3g})"

@@ -48,11 +48,12 @@ def find_peak(z: Array, log_density: Array, time: float, axes: Sequence[int] = (
     rows = distinct_rows(z, len(z) / time)
     z, log_density = z[rows], log_density[rows]
     # 2. Find the most crowded balls, slabs and tubes, and fit a peak to each.
-    few = np.linspace(0, len(z) - 1, min(len(z), MOST_DRAWS), dtype=int)
+    p, few = z.shape[1], np.linspace(0, len(z) - 1, min(len(z), MOST_DRAWS), dtype=int)
     ridge, slabs = _ridge(z, log_density)
-    seeds = [*_spots(z[few], log_density[few]), ridge]
-    seeds += [_tightest_run(z, j) for j in axes]
-    if 2 < z.shape[1] <= MOST_COLUMNS_FOR_TUBE:
+    seeds = [ridge, *(_tightest_run(z, j) for j in (axes if p > 1 else [0]))]
+    if p > 1:  # on a line, a ball is a slab
+        seeds += _spots(z[few], log_density[few])
+    if 2 < p <= MOST_COLUMNS_FOR_TUBE:
         seeds += _tubes([ridge, *slabs], z[few], log_density[few])
     peaks = [fit_peak(seed, z, log_density) for seed in seeds]
     if not (peaks := [peak for peak in peaks if peak.sd < WIDEST]):
@@ -127,7 +128,7 @@ def _ridge(z: Array, log_density: Array) -> tuple[Peak, list[Peak]]:
     z, weights = _single(z), _single(weights)
     directions, centres = _crowded_bins(z, weights)
     found = []
-    for sd in KERNEL_SDS.tolist():
+    for step, sd in enumerate(KERNEL_SDS.tolist()):
         t = (directions @ z.T - np.c_[centres]) / sd
         squares = np.minimum(t * t, 60)
         kernel, variance = weights * np.exp(-squares / 2), 1 + sd**2
@@ -137,9 +138,9 @@ def _ridge(z: Array, log_density: Array) -> tuple[Peak, list[Peak]]:
         i = scores.argmax()
         share = min(max(excess[i], 1) / len(z), MOST_SHARE)
         found.append((scores[i], Peak(share, directions[[i]], centres[[i]], sd)))
-        if sd == KERNEL_SDS[TUBE_KERNEL]:
+        if step == TUBE_KERNEL:
             pairs = zip(directions[:, None], centres[:, None], strict=True)
-            rivals = [Peak(share, *pair, sd) for pair in pairs]
+            rivals = [Peak(TUBE_FIRST_SHARE, *pair, sd) for pair in pairs]
         # The excess has these slopes and this curvature, in units of the kernel's width.
         pulls = kernel * t
         turns, moves = pulls @ z, pulls.sum(axis=1) + expected * centres * sd / variance
@@ -155,8 +156,8 @@ def _ridge(z: Array, log_density: Array) -> tuple[Peak, list[Peak]]:
 def _crowded_bins(z: Array, weights: Array) -> tuple[Array, Array]:
     """Return the directions that have a bin most above a Gaussian's count, and its centre."""
     (n, p), rng = z.shape, np.random.default_rng(0)  # any directions will do, besides the axes
-    directions = np.vstack([np.eye(p), _unit(rng.normal(size=(min(DIRECTIONS, 6**p), p)))])
-    directions = _single(directions)
+    slanted = _unit(rng.normal(size=(min(DIRECTIONS, 6**p) if p > 1 else 0, p)))
+    directions = _single(np.vstack([np.eye(p), slanted]))
     # Each bin is made of two halves, so that some bin holds any ridge whole.
     edges = np.arange(-4, 4 + BIN_WIDTH, BIN_WIDTH / 2)
     places = (((directions @ z.T).clip(-4, 4) + 4) * (2 / BIN_WIDTH)).astype(int)

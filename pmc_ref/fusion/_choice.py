@@ -27,6 +27,7 @@ from pmc_ref.fusion._constants import (
 from pmc_ref.fusion._fit import Fit
 from pmc_ref.fusion._funnel import fit_funnel
 from pmc_ref.fusion._plane import fit_plane
+from pmc_ref.fusion._residuals import Residuals
 from pmc_ref.fusion._splines import Detail
 from pmc_ref.fusion._tilt import fit_tilt, is_quartic
 from pmc_ref.fusion._warp import Warp
@@ -203,9 +204,7 @@ def _missed_peak(
     The draws `x` are searched after the warp, where the columns that a peak leaves alone are
     Gaussian. Those that are searched are worth `effective` independent ones.
     """
-    warped, frame = fit.warp(x)[0], fit.model.base
-    z = frame.standardized(warped)[0].T
-    log_density = fit.model.log_density(warped) - log_total + frame.log_volumes[0]
+    z, log_density = Residuals.of(fit, log_total)(x)
     few, axes = _few(x), list(fit.warp.splines)
     if not (peak := find_peak(z[few], log_density[few], len(z[few]) / effective, axes)):
         return None, 0.0

@@ -10,6 +10,7 @@ from math import comb
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from pmc_ref._core.checks import Array
 from pmc_ref._core.linalg import inverse_root, whitener
@@ -17,38 +18,45 @@ from pmc_ref._stats.blocks import run_length
 from pmc_ref._stats.echoes import are_echoes
 from pmc_ref._stats.mixtures import gaussian
 from pmc_ref._stats.peak_search import distinct_rows, find_peak
-from pmc_ref._stats.peaks import fit_peak, log_gaussian
+from pmc_ref._stats.peaks import fit_peak
 from pmc_ref.fusion._blocks import Blocks
-from pmc_ref.fusion._choice import SEARCH_SIZE, fit_density
+from pmc_ref.fusion._choice import SEARCH_SIZE, Scored, fit_density
 from pmc_ref.fusion._constants import EVIDENCE
 from pmc_ref.fusion._integrate import LogDensity
+from pmc_ref.fusion._residuals import Residuals
 
 #: At most this many numbers are pooled, which bounds the time.
 POOLED_NUMBERS = 500_000
 
 
 class FittedDraws(NamedTuple):
-    """A factor's draws as they were fitted, their worth, and the `Scored.score` of its own fit."""
+    """A factor's draws as they were fitted, their worth, and their `own` fit."""
 
     x: Array
     effective: float
-    score: float
+    own: Scored
 
 
 def second_opinions(
-    samples: Sequence[FittedDraws], fits: Sequence[LogDensity], x: Array, rng: np.random.Generator
+    draws: Sequence[FittedDraws | None],
+    fits: Sequence[LogDensity],
+    x: Array,
+    rng: np.random.Generator,
 ) -> list[Array]:
-    """Return what a common shape and a common peak would each add to the product's log density.
+    """Return what each common feature would add to the product's log density.
 
-    `fits` are the factors' own log densities, and `x` are the points of their product.
+    `fits` are the factors' log densities as the product has them, and `x` are its points.
     """
-    if not samples or x.shape[1] == 1:  # on a line, the flexible splines already show both
+    pairs = [(sample, fit) for sample, fit in zip(draws, fits, strict=False) if sample]
+    echoes = are_echoes([sample.x for sample, _ in pairs]) if pairs else []
+    pairs = [pair for pair, is_echo in zip(pairs, echoes, strict=True) if not is_echo]
+    if len(pairs) < 2:  # echoes together hold no more than one of them does
         return []
-    kept = [k for k, is_echo in enumerate(are_echoes([s.x for s in samples])) if not is_echo]
-    if len(kept) < 2:  # echoes together hold no more than one of them does
-        return []
-    samples, fits = [samples[k] for k in kept], [fits[k] for k in kept]
-    return [_common_shape(samples, fits, x, rng), _common_peak(samples, fits, x)]
+    samples, fits = zip(*pairs, strict=True)
+    opinions = _common_peaks(samples, x)
+    if x.shape[1] > 1:  # on a line, the flexible splines add up a common shape already
+        opinions.append(_common_shape(samples, fits, x, rng))
+    return opinions
 
 
 def _common_shape(
@@ -77,7 +85,7 @@ def _common_shape(
     alike, total = [], 0.0
     for sample, own, z, mean, w in zip(samples, fits, standard, means, whiteners, strict=True):
         common = fit.log_density(z, 0.0).mean() - log_total + np.linalg.slogdet(w)[1]
-        gain = sample.effective * (common - sample.score) - comb(p + 2, 2)
+        gain = sample.effective * (common - sample.own.score) - comb(p + 2, 2)
         if gain > -EVIDENCE:
             alike.append((own, mean, w))
             total += gain
@@ -90,24 +98,36 @@ def _common_shape(
     return change
 
 
-def _common_peak(samples: Sequence[FittedDraws], fits: Sequence[LogDensity], x: Array) -> Array:
-    """Add the pooled draws' narrow peak to each fit that lacks it, where its draws have it.
+def _common_peaks(samples: Sequence[FittedDraws], x: Array) -> list[Array]:
+    """Lend the factors a narrow peak that their residuals have in common.
 
-    Such a peak matters if it is in the same place in all factors, and standardising would blur it.
+    It may be in one place for all, as a prior's spike is. Or it may move with each factor, as part
+    of a shape that they share. Either would blur the other, so each has its own search.
     """
     most = SEARCH_SIZE / (len(samples) * x.shape[1]) + 2
     few = [s.x[distinct_rows(s.x, min(s.effective, most))] for s in samples]
-    together = np.vstack(few)
-    frame, change = gaussian(together), np.zeros(len(x))
+    frame, in_place, centred = gaussian(np.vstack(few)), [], []
+    for draws, sample in zip(few, samples, strict=True):
+        # Each factor's residuals have axes of their own. A regression lines them up with the frame.
+        residuals = Residuals.of(sample.own.fit, sample.own.log_total)
+        places = frame.standardized(draws)[0]
+        slopes, centre = places @ residuals(draws)[0] / len(draws), places.mean(axis=1)
+        in_place.append(residuals.moved(slopes, centre))
+        centred.append(residuals.moved(linalg.polar(slopes)[0]))
+    return [_common_peak(few, residuals, x) for residuals in (in_place, centred)]
 
-    def in_frame(points: Array, own: LogDensity) -> tuple[Array, Array]:
-        return frame.standardized(points)[0].T, own(points) + frame.log_volumes[0]
 
-    pooled = frame.standardized(together)[0].T
-    if seed := find_peak(pooled, log_gaussian(pooled), 1):
-        for points, own in zip(few, fits, strict=True):
-            draws = in_frame(points, own)
-            peak = fit_peak(seed, *draws)
-            if peak.log_ratio(*draws).sum() > EVIDENCE:
-                change += peak.log_ratio(*in_frame(x, own))
+def _common_peak(draws: Sequence[Array], residuals: Sequence[Residuals], x: Array) -> Array:
+    """Add the pooled residuals' peak, if they have one, to each fit whose draws allow it."""
+    each = [of(points) for of, points in zip(residuals, draws, strict=True)]
+    z, log_density = map(np.concatenate, zip(*each, strict=True))
+    change = np.zeros(len(x))
+    if pooled := find_peak(z, log_density, 1):
+        for of, own_draws in zip(residuals, each, strict=True):
+            # A factor may have it higher or lower than the others, if that pays.
+            peaks = pooled, fit_peak(pooled, *own_draws)
+            gains = [peak.log_ratio(*own_draws).sum() for peak in peaks]
+            gains[1] -= EVIDENCE
+            if max(gains) > -EVIDENCE:
+                change += peaks[np.argmax(gains)].log_ratio(*of(x))
     return change

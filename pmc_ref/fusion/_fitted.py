@@ -39,7 +39,7 @@ def multiply(
     known: Sequence[LogDensity],
     shared_prior: PointFunction | None,
     rng: np.random.Generator,
-    samples: Sequence[FittedDraws] = (),
+    samples: Sequence[FittedDraws | None] = (),
 ) -> Product:
     """Integrate the product of the fitted and the `known` log densities, or refuse it.
 

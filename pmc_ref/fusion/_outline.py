@@ -51,12 +51,12 @@ def _modes(warp: Warp, model: Tilted, trace: Trace) -> Array:
 
     Points are told apart by the model's components, and by the splines' valleys between them.
     """
-    cells = np.zeros(len(trace.z))
+    labels = np.zeros(len(trace.z))
     for j, spline in warp.splines.items():
-        cells = cells * 8 + spline.valleys().searchsorted(trace.spline_axes[j])
+        labels = labels * 8 + spline.valleys().searchsorted(trace.spline_axes[j])
     if warp.active:  # the far tails are a cell too, so that they do not widen the others
-        cells[np.abs(trace.z).max(axis=1) > 3] = -1
-    cells = np.unique(cells, return_inverse=True)[1]
+        labels[np.abs(trace.z).max(axis=1) > 3] = -1
+    cells = np.unique(labels, return_inverse=True)[1]
     components = model.base.evaluate(trace.z)[1]
     sizes = np.array([np.bincount(cells, shares) for shares in components])
     largest = np.argsort(-sizes, axis=None)[: min(MOST_GROUPS, (sizes > 0.5).sum())]

@@ -21,6 +21,9 @@ MOST_DROP = 300
 #: It falls by at most this much from one knot to the next. The quadrature would miss the mass at
 #: the top of a steeper fall, and the fit could then raise that knot without paying for it.
 STEEPEST = 20
+#: An interval is halved if its log density is this far above a neighbour's, which no smooth shape
+#: has, and if it holds so many draws that the rise is over four standard errors.
+SHARP_RISE, MANY_DRAWS = 1.5, 12
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 
@@ -237,7 +240,20 @@ def _knots(distinct: Array, counts: Array, size: int, low: float, high: float) -
     for end, inner, bound in (0, 5, low), (-1, -6, high):
         step = distinct[end] - distinct[inner]
         knots[end] = bound if abs(bound - distinct[end]) < abs(step) else distinct[end] + step / 10
-    return _graded(np.unique(knots))
+    return _graded(_sharpened(_graded(np.unique(knots)), distinct))
+
+
+def _sharpened(knots: Array, distinct: Array) -> Array:
+    """Halve the intervals that hold many draws and are far denser than a neighbour. A narrow peak
+    would otherwise have two or three knots, and its top would be put at one of them."""
+    while True:
+        starts = distinct.searchsorted(knots)
+        counts = np.diff(starts)
+        rises = np.diff(np.log((counts + 1) / np.diff(knots)))
+        is_coarse = np.maximum(np.r_[0, rises], np.r_[-rises, 0]) > SHARP_RISE
+        if not (is_coarse := is_coarse & (counts >= MANY_DRAWS)).any():
+            return knots
+        knots = np.union1d(knots, distinct[(starts[:-1] + counts // 2)[is_coarse]])
 
 
 def _graded(knots: Array) -> Array:

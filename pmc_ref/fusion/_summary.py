@@ -177,8 +177,9 @@ def summarize(
 
 def fit_summary(
     draws: Draws, bounds: Bounds, rng: np.random.Generator, name: str
-) -> tuple[Summary, FittedDraws]:
-    """Do the work of `summarize`, calling the factor `name` in messages. Also return its draws."""
+) -> tuple[Summary, FittedDraws | None]:
+    """Do the work of `summarize`, calling the factor `name` in messages. Also return its draws,
+    if the fit rests on them alone."""
     p = draws.points.shape[1]
     if p > _storage.MAX_DIM:
         raise PMCError(
@@ -198,14 +199,16 @@ def fit_summary(
     n = len(draws.points)
     effective = n / time
     run = run_length(n, time)
-    fit, score, _ = fit_density(Blocks.deal(draws.points, effective, run), limits, rng)
+    own = fit_density(Blocks.deal(draws.points, effective, run), limits, rng)
+    fit = own.fit
     stored: Usage = ""
     if chains.log_density_given:
         fit, stored = fit_stored(chains, limits, fit, effective, run, rng)
     summary = Summary(draws.names, limits, n, effective, _blur(cloud), fit, run, stored)
+    if stored == "used":  # no fit to draws alone can better one to their log densities
+        return summary, None
     inside = np.column_stack(list(map(off_edges, draws.points.T, *fit.warp.support.T, strict=True)))
-    # No fit to draws alone can compete with one to their log densities.
-    return summary, FittedDraws(inside, effective, np.inf if stored == "used" else score)
+    return summary, FittedDraws(inside, effective, own)
 
 
 def _blur(cloud: Cloud) -> Cloud:

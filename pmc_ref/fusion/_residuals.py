@@ -1,0 +1,43 @@
+"""A fit's residuals: coordinates in which what it has not followed stands out."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pmc_ref._core.checks import Array
+from pmc_ref._core.linalg import whitener
+from pmc_ref.fusion._fit import Fit
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """The coordinates ``matrix @ (warp(x) - mean) + centre``, and the fit's density in them.
+
+    The warp makes the columns that a peak leaves alone Gaussian, as the search for one assumes.
+    `log_total` is the log of the model's integral.
+    """
+
+    fit: Fit
+    log_total: float
+    mean: Array
+    matrix: Array
+    centre: Array
+
+    @classmethod
+    def of(cls, fit: Fit, log_total: float) -> Residuals:
+        """Return the coordinates in which the model's base has zero mean and unit covariance."""
+        base = fit.model.base
+        mean = base.weights @ base.means
+        offsets = base.means - mean
+        cov = np.tensordot(base.weights, base.covs, 1) + (base.weights * offsets.T) @ offsets
+        return cls(fit, log_total, mean, whitener(np.linalg.cholesky(cov)), np.zeros(len(mean)))
+
+    def moved(self, matrix: Array, centre: Array | float = 0.0) -> Residuals:
+        """Return these coordinates times a `matrix`, about a new `centre`."""
+        return replace(self, matrix=matrix @ self.matrix, centre=matrix @ self.centre + centre)
+
+    def __call__(self, x: Array) -> tuple[Array, Array]:
+        """Return the coordinates of points ``(n, p)``, and the normalised log density there."""
+        z, log_stretch = self.fit.warp(x)[0], np.linalg.slogdet(self.matrix)[1]
+        log_density = self.fit.model.log_density(z) - self.log_total - log_stretch
+        return (z - self.mean) @ self.matrix.T + self.centre, log_density
