@@ -10,7 +10,7 @@ from pmc_ref import OverlapError, fusion, product
 from pmc_ref._stats.echoes import are_echoes
 from pmc_ref.fusion import _choice
 from pmc_ref.fusion._blocks import Blocks
-from pmc_ref.fusion._common import FittedDraws, _common_peaks
+from pmc_ref.fusion._common import FittedDraws, Term, _common_peaks
 from pmc_ref.fusion._plane import fit_plane
 from pmc_ref.fusion._warp import Warp
 from tests.tolerance import agrees, covers
@@ -90,7 +90,10 @@ def test_a_ridge_is_lent_to_the_fits_that_lack_it(rng):
         with_fit(*pair, rng) for pair in zip([draws[0], without, draws[2]], draws, strict=True)
     ]
     x = np.array([[1.5, 0], [0, 0]])
-    change = _common_peaks(samples, x)[0]
+    terms = [Term(lambda x: np.zeros(len(x)), sample.own.fit.outline) for sample in samples]
+    change = sum(
+        term.log_density(x) for term in _common_peaks(dict(enumerate(samples)), terms)[0].values()
+    )
     bulk = stats.norm(draws[1][:, 0].mean(), draws[1][:, 0].std())
     height = -np.log1p(0.1 / 0.9 * stats.norm.pdf(0, 0, 0.03) / bulk.pdf(1.5))
     error = np.sqrt(3 / 400)  # in the log of the share and of the width, from 400 draws

@@ -146,6 +146,12 @@ class Mixture:
         likelihood = float((counts * log_density).sum())
         return Mixture(sizes / sizes.sum(), means, covs, self.df), likelihood
 
+    def beside(self, other: Mixture, share: float) -> Mixture:
+        """Return the mixture in which the components of `other` have this `share` of the weight."""
+        weights = np.append((1 - share) * self.weights, share * other.weights)
+        means, covs = np.vstack([self.means, other.means]), np.vstack([self.covs, other.covs])
+        return Mixture(weights, means, covs, self.df)
+
     def times(self, other: Mixture, limit: int = 32) -> Mixture:
         """Multiply two Gaussian mixtures, and keep about `limit` of the product's components.
 

@@ -1,6 +1,7 @@
 """The product of fitted densities, and when it must be refused."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -19,7 +20,7 @@ from pmc_ref._stats.overlap import (
 from pmc_ref.errors import OverlapError, PMCError, Remedy
 from pmc_ref.fusion._blocks import common_blocks
 from pmc_ref.fusion._bounds import natural_bounds
-from pmc_ref.fusion._common import FittedDraws, second_opinions
+from pmc_ref.fusion._common import FittedDraws, Opinion, Term, second_opinions
 from pmc_ref.fusion._constants import FEWEST_DRAWS, HALFWAY_FACTORS, MOST_HELD_BACK, MOST_UNSEEN
 from pmc_ref.fusion._integrate import LogDensity, NoMassError, integrate
 from pmc_ref.fusion._points import WeightedPoints
@@ -55,16 +56,17 @@ def multiply(
         worths = [max(s.effective_draws, 2**15 * (s.stored == "used")) for s in summaries]
         # A spread rests on all the factors' draws, so take more points where they are cheap.
         plenty = min(len(summaries) * min(worths), 2**16 / summaries[0].dim ** 2)
-        points = integrand.integrate(rng, max(min(worths), plenty))
+        draws = max(min(worths), plenty)
+        points = integrand.integrate(rng, draws)
         box = np.array([np.max([c.low for c in clouds], 0), np.min([c.high for c in clouds], 0)])
         overlap = require_overlap(clouds, points.mean(points.x))
-        fits = [partial(f.fit.log_density, share=integrand.share) for f in integrand.factors]
-        opinions = second_opinions(samples, fits, points.x, rng)
-        uncertainty = FitUncertainty(integrand.factors, integrand.share, box, points, opinions)
-        _require_draws_nearby(uncertainty.unseen @ points.weights)
+        opinions = second_opinions(samples, integrand.terms, rng)
+        others = [integrand.amended(opinion).integrate(rng, draws) for opinion in opinions]
+        uncertainty = FitUncertainty(integrand.factors, integrand.share, box, points, others)
+        _require_draws_nearby(uncertainty.unseen @ uncertainty.points.weights)
         if known or integrand.prior:
             _require_proper(integrand, points)
-        _require_worth(uncertainty)
+        _require_worth(points, uncertainty.worth)
     except (OverlapError, NoMassError) as error:
         if integrand.prior is None:
             raise
@@ -81,7 +83,7 @@ def multiply(
         summaries=tuple(summaries),
         overlap=overlap,
         extrapolated=_lies_between_draws(integrand, points, overlap),
-        _points=points,
+        _points=uncertainty.points,
         _model_error=uncertainty,
     )
 
@@ -105,7 +107,7 @@ class Integrand:
         others = max(sum(s._fit.has_flexible for s in summaries) - 1, 0)
         #: How far the product moves from the chosen fits towards the flexible ones.
         self.share = others**2 / (others**2 + HALFWAY_FACTORS**2)
-        self.factors, self.clouds, self.outlines, boxes = [], [], [], []
+        self.factors, self.clouds, outlines, boxes = [], [], [], []
         first = summaries[0].names or ()
         merges = common_blocks([s.size for s in summaries], [s._run for s in summaries])
         for s, merge in zip(summaries, merges, strict=True):
@@ -115,9 +117,7 @@ class Integrand:
             j, c, rough = np.argsort(order), s._cloud, s._fit.outline
             self.factors.append(Factor(s._fit.merged(merge), order, s.effective_draws))
             self.clouds.append(Cloud(c.mean[j], c.cov[j][:, j], c.radii, c.low[j], c.high[j]))
-            self.outlines.append(
-                Mixture(rough.weights, rough.means[:, j], rough.covs[:, j][..., j])
-            )
+            outlines.append(Mixture(rough.weights, rough.means[:, j], rough.covs[:, j][..., j]))
             boxes += [s.bounds[j], s._fit.warp.support[j]]
         #: The range of all the factors' draws together.
         self.least = np.min([cloud.low for cloud in self.clouds], axis=0)
@@ -138,6 +138,16 @@ class Integrand:
             pool_skew([f.model for f in fits], [f.richer for f in fits], plain)
         ):
             self.factors[k] = self.factors[k]._replace(fit=replace(fits[k], model=model))
+        self.terms = [
+            Term(partial(self._log_density, factor), outline)
+            for factor, outline in zip(self.factors, outlines, strict=True)
+        ]
+
+    def amended(self, opinion: Opinion) -> Integrand:
+        """Return the integrand with the terms of a second opinion."""
+        other = copy(self)
+        other.terms = [opinion.get(k, term) for k, term in enumerate(self.terms)]
+        return other
 
     def __call__(self, x: Array) -> Array:
         """Return the log density at points strictly between `low` and `high`."""
@@ -170,9 +180,11 @@ class Integrand:
                 )
         return ratios
 
+    def _log_density(self, factor: Factor, x: Array) -> Array:
+        return factor.fit.log_density(x[:, factor.order], self.share)
+
     def _fitted_terms(self, x: Array) -> Array:
-        terms = (fit.log_density(x[:, order], self.share) for fit, order, _ in self.factors)
-        return np.asarray(sum(terms))
+        return np.asarray(sum(term.log_density(x) for term in self.terms))
 
     def _exact_terms(self, x: Array) -> Array:
         total = sum((log_density(x) for log_density in self.known), np.zeros(len(x)))
@@ -183,7 +195,7 @@ class Integrand:
 
     def integrate(self, rng: np.random.Generator, draws: float = 0) -> WeightedPoints:
         """Return weighted points, starting from the product of the factors' rough mixtures."""
-        rough = reduce(Mixture.times, self.outlines)
+        rough = reduce(Mixture.times, (term.outline for term in self.terms))
         points = integrate(self, rough, self.low, self.high, rng, draws=draws)
         if points.why_untrusted():  # rounds cost little here, unlike those over a network
             points = integrate(self, rough, self.low, self.high, rng, draws=draws, rounds=20)
@@ -201,17 +213,17 @@ def _require_draws_nearby(shares: Array) -> None:
         )
 
 
-def _require_worth(uncertainty: FitUncertainty) -> None:
+def _require_worth(points: WeightedPoints, worth: float) -> None:
     """Refuse a product whose means or spreads are known no better than from a handful of draws.
 
     Errors that large are no longer linear in the fits' errors, so their bars cannot be trusted.
     """
-    if reason := uncertainty.points.why_unsound():
+    if reason := points.why_unsound():
         raise OverlapError(
             f"the fitted product is too irregular to integrate: {reason}",
             remedies=[REFINE, Remedy("if the support has edges, give them", "bounds=")],
         )
-    if not (worth := uncertainty.worth) >= FEWEST_DRAWS:
+    if not worth >= FEWEST_DRAWS:
         raise OverlapError(
             f"the factors' draws say too little about their product: the answer would be worth "
             f"{worth:.2g} independent draws of it",

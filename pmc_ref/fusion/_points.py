@@ -1,7 +1,7 @@
 """Importance sampling's result: weighted points, their error bars, and when to trust them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -49,6 +49,15 @@ class WeightedPoints:
         """Keep the points that have any weight. The replicates come one after another."""
         rows = np.flatnonzero(log_weights > log_weights.max() - NO_WEIGHT)
         return cls(x[rows], log_weights[rows], rows * REPLICATES // len(x), len(x), settled, source)
+
+    def with_unweighted(self, x: Array) -> WeightedPoints:
+        """Add the points `x`, with no weight, so that functions are evaluated there too."""
+        return replace(
+            self,
+            x=np.vstack([self.x, x]),
+            log_weights=np.pad(self.log_weights, (0, len(x)), constant_values=-np.inf),
+            replicate=np.pad(self.replicate, (0, len(x))),
+        )
 
     @cached_property
     def weights(self) -> Array:

@@ -200,11 +200,8 @@ def _tempered(log_weights: Array, wanted: float) -> tuple[Array, float]:
 def _grown(gaussians: Mixture, centres: Array) -> Mixture:
     """Add a component at each of `centres`, a little narrower than the one that is there now."""
     count, p = centres.shape
-    return Mixture(
-        np.append(0.8 * gaussians.weights, np.full(count, 0.2 / count)),
-        np.vstack([gaussians.means, centres]),
-        np.vstack([gaussians.covs, gaussians.covs[_owners(gaussians, centres)] * p / (p + 2)]),
-    )
+    covs = gaussians.covs[_owners(gaussians, centres)] * p / (p + 2)
+    return gaussians.beside(Mixture(np.full(count, 1 / count), centres, covs), 0.2)
 
 
 def _owners(gaussians: Mixture, y: Array) -> NDArray[np.intp]:

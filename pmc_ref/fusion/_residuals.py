@@ -11,7 +11,7 @@ from pmc_ref.fusion._fit import Fit
 
 @dataclass(frozen=True, eq=False)
 class Residuals:
-    """The coordinates ``matrix @ (warp(x) - mean) + centre``, and the fit's density in them.
+    """The coordinates ``matrix @ (warp(x) - mean)``, and the fit's density in them.
 
     The warp makes the columns that a peak leaves alone Gaussian, as the search for one assumes.
     `log_total` is the log of the model's integral.
@@ -21,7 +21,6 @@ class Residuals:
     log_total: float
     mean: Array
     matrix: Array
-    centre: Array
 
     @classmethod
     def of(cls, fit: Fit, log_total: float) -> Residuals:
@@ -30,14 +29,14 @@ class Residuals:
         mean = base.weights @ base.means
         offsets = base.means - mean
         cov = np.tensordot(base.weights, base.covs, 1) + (base.weights * offsets.T) @ offsets
-        return cls(fit, log_total, mean, whitener(np.linalg.cholesky(cov)), np.zeros(len(mean)))
+        return cls(fit, log_total, mean, whitener(np.linalg.cholesky(cov)))
 
-    def moved(self, matrix: Array, centre: Array | float = 0.0) -> Residuals:
-        """Return these coordinates times a `matrix`, about a new `centre`."""
-        return replace(self, matrix=matrix @ self.matrix, centre=matrix @ self.centre + centre)
+    def turned(self, rotation: Array) -> Residuals:
+        """Return these coordinates after a `rotation`."""
+        return replace(self, matrix=rotation @ self.matrix)
 
     def __call__(self, x: Array) -> tuple[Array, Array]:
         """Return the coordinates of points ``(n, p)``, and the normalised log density there."""
         z, log_stretch = self.fit.warp(x)[0], np.linalg.slogdet(self.matrix)[1]
         log_density = self.fit.model.log_density(z) - self.log_total - log_stretch
-        return (z - self.mean) @ self.matrix.T + self.centre, log_density
+        return (z - self.mean) @ self.matrix.T, log_density

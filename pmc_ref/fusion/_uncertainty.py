@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
+from scipy import linalg
 
 from pmc_ref._core.checks import Array
 from pmc_ref._stats.means import UNSEEN_EVENTS
@@ -55,8 +55,8 @@ class FitUncertainty:
     """The fits' share of the error of means over the product's weighted `points`.
 
     `share` is how far the product was moved towards the flexible fits. `box` is the range that
-    all factors' draws have in common. Each of the `opinions` is what another fit would add to the
-    log density at the points.
+    all factors' draws have in common. Each of the `opinions` is the product of other fits. It may
+    lie where the product has no points, so its own join them with no weight.
     """
 
     def __init__(
@@ -65,11 +65,13 @@ class FitUncertainty:
         share: float,
         box: Array,
         points: WeightedPoints,
-        opinions: Sequence[Array],
+        opinions: Sequence[WeightedPoints],
     ) -> None:
+        parts = [points, *opinions]
+        points = points.with_unweighted(np.vstack([part.x for part in parts])[len(points.x) :])
         self.factors, self.share, self.box, self.points = factors, share, box, points
         #: What each opinion would add to the points' weights.
-        self.changes = [special.softmax(points.log_weights + o) - points.weights for o in opinions]
+        self.changes = linalg.block_diag(*(part.weights for part in parts))[1:] - points.weights
         #: Whether each factor has no draws near each point, ``(K, n)``.
         self.unseen = np.array([fit.unseen(points.x[:, order]) for fit, order, _ in factors])
 
@@ -114,7 +116,7 @@ class FitUncertainty:
     def _in_all(self, deviations: Array) -> Array:
         """Return the variance from the fits, and from a second opinion that clearly disagrees."""
         own = self._from_fits(deviations) + (self._far_excess @ deviations) ** 2
-        squares = [(change @ deviations) ** 2 for change in self.changes]
+        squares = (self.changes @ deviations) ** 2
         allowed = constants.COMMON_NOISE**2 * own
         return np.asarray(own + np.max([allowed, *squares], axis=0) - allowed)
 
