@@ -123,6 +123,7 @@ def main():
     parser.add_argument("--dependent", action="store_true", help="funnels, bananas, crossed humps")
     parser.add_argument("--solids", action="store_true", help="balls, shells, copulas, spikes")
     parser.add_argument("--composite", action="store_true", help="blocks of columns, side by side")
+    parser.add_argument("--metropolis", action="store_true", help="draw by a random walk")
     parser.add_argument("--ordinary", action="store_true", help="skip the largest and smallest")
     parser.add_argument("--rows", type=Path, help="a file that keeps each problem's result")
     parser.add_argument("--worst", type=int, default=5, help="how many of the worst to list")

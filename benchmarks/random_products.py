@@ -42,7 +42,7 @@ class Problem:
     count: int  # K
     p: int
     size: int  # rows of each factor
-    sampler: str  # "independent", "chains", "sticky", "counts" or "weights"
+    sampler: str  # "independent", "chains", "sticky", "counts", "weights" or "metropolis"
     mapping: str  # "plain", "rotated" or "curved"
     hidden: Separable | Gaussian | Spherical | Conditional | CrossedHumps | Solids | Composite
     shift: np.ndarray
@@ -93,11 +93,24 @@ def normal_scores(sampler, size, p, rng):
         return z, rng.geometric(0.4, size=(1, size)).astype(float)
     if sampler == "sticky":  # those steps written out
         return z[:, np.cumsum(rng.random(size) < 0.4)].reshape(4, -1, p), None
+    if sampler == "metropolis":
+        return random_walk(size // 4, p, rng), None
     if sampler == "chains":
         z, correlation = z.reshape(4, -1, p), rng.uniform(0.3, 0.8)
         z[:, 1:] *= np.sqrt(1 - correlation**2)
         return signal.lfilter([1], [1, -correlation], z, axis=1), None
     return z, None
+
+
+def random_walk(length, p, rng):
+    """Return four Metropolis chains on N(0, I). How long they stay depends on where they are."""
+    thinning = (p + 1) // 2
+    steps = rng.normal(0, 2.4 / np.sqrt(p), (length * thinning, 4, p))
+    z, states = rng.normal(size=(4, p)), []
+    for step, allowed in zip(steps, rng.exponential(size=(len(steps), 4, 1)), strict=True):
+        fall = (step * (z + step / 2)).sum(axis=1, keepdims=True)
+        states.append(z := z + step * (fall < allowed))
+    return np.stack(states[::thinning], axis=1)
 
 
 def problem(seed, *, held_out=False, dependent=False, solids=False, composite=False):

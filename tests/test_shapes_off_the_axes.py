@@ -7,10 +7,11 @@ import pytest
 from scipy import special, stats
 
 from benchmarks import composites, solids
-from pmc_ref import OverlapError, fusion, product
+from pmc_ref import OverlapError, fusion, metropolis, product
 from pmc_ref._stats.peak_search import find_peak
 from pmc_ref._stats.peaks import log_gaussian
 from pmc_ref._stats.quantiles import quantile_errors
+from pmc_ref._stats.weights import systematic_resample
 from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._candidates import best_candidate
 from pmc_ref.fusion._fitted import Integrand
@@ -160,6 +161,26 @@ def test_gaussian_draws_seldom_show_a_peak_even_if_they_stick(rng):
     runs = [z.repeat(rng.geometric(0.3, 300), axis=0) for z in rng.normal(size=(60, 300, 3))]
     found = sum(find_peak(z, log_gaussian(z), 1) is not None for z in runs)
     assert found <= stats.binom.isf(FALSE_ALARM, len(runs), 0.01)
+
+
+@pytest.mark.parametrize("sampler", ["Metropolis", "resampling"])
+def test_copies_that_depend_on_the_place_make_no_peak(sampler, rng):
+    """Both repeat the draws near the mode most, so the distinct draws are far from Gaussian."""
+
+    def draws():
+        if sampler == "Metropolis":
+            return metropolis.sample(log_gaussian, [0], 5000, rng=rng).draws.reshape(-1, 1), 5
+        z = rng.normal(0, 1.6, (10_000, 1))
+        weights = np.exp(log_gaussian(z) - log_gaussian(z / 1.6))
+        return z[systematic_resample(weights, len(z))], 1.3
+
+    def has_peak(z, time):
+        return find_peak(z, log_gaussian(z), time) is not None
+
+    runs = [draws() for _ in range(6)]
+    most = stats.binom.isf(FALSE_ALARM, len(runs), 0.01)
+    assert sum(has_peak(z, time) for z, time in runs) <= most
+    assert sum(has_peak(rng.permutation(np.unique(z, axis=0)), 1) for z, _ in runs) > most
 
 
 @both

@@ -35,6 +35,8 @@ WIDEST = 0.4
 #: A peak must gain this much log likelihood, besides the log of the number of places where one so
 #: narrow could be. Gaussian draws then show one about once in a hundred times.
 PRICE = 8.0
+#: Draws are thinned until this share repeat the one before. Dropping so few makes no false peak.
+MOST_COPIES = 0.05
 
 
 def find_peak(z: Array, log_density: Array, time: float, axes: Sequence[int] = ()) -> Peak | None:
@@ -78,11 +80,16 @@ def _price(peak: Peak) -> float:
 def distinct_rows(x: Array, count: float) -> NDArray[np.intp]:
     """Return at most `count` evenly spaced rows of the draws ``(n, p)``, with no two the same.
 
-    A chain that lingers would otherwise make a peak of its own.
+    A chain that lingers would otherwise make a peak of its own. But copies are part of the
+    distribution: without them, a Metropolis chain or resampled draws have too much in the tails. So
+    the rows are spaced until copies are rare, and only those that remain are dropped.
     """
-    rows = np.sort(np.unique(x.sum(axis=1), return_index=True)[1])
-    spaced = np.linspace(0, len(rows) - 1, int(min(count, len(rows))), dtype=int)
-    return np.asarray(rows[spaced])
+    keys, count = x.sum(axis=1), int(min(count, len(x)))
+    while True:
+        rows = np.linspace(0, len(x) - 1, count, dtype=int)
+        if (np.diff(keys[rows]) == 0).sum() <= MOST_COPIES * count:
+            return np.asarray(rows[np.sort(np.unique(keys[rows], return_index=True)[1])])
+        count = count * 9 // 10
 
 
 def ridge_direction(z: Array) -> Array:
