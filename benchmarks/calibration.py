@@ -10,6 +10,7 @@ the --rows file, so an interrupted run resumes, and a finished one prints its ta
 import argparse
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -141,11 +142,13 @@ def main():
         setattr(calibration, name, float(value))
     kept = options.rows.read_text().splitlines() if options.rows and options.rows.exists() else []
     kind = {k: getattr(options, k) for k in ("held_out", "dependent", "solids", "composite")}
-    study = [options.estimator, *kind.values()]
+    study = [options.estimator, *kind.values(), options.metropolis]
     done = {row["seed"]: row for row in map(json.loads, kept) if row["study"] == study}
     rows = []
     for seed in range(*options.seeds):
         problem = random_products.problem(seed, **kind)
+        if options.metropolis:
+            problem = replace(problem, sampler="metropolis")
         if options.ordinary and not problem.is_ordinary:
             continue
         if not (row := done.get(seed)):
