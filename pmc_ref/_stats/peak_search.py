@@ -84,7 +84,9 @@ def distinct_rows(x: Array, count: float) -> NDArray[np.intp]:
     distribution: without them, a Metropolis chain or resampled draws have too much in the tails. So
     the rows are spaced until copies are rare, and only those that remain are dropped.
     """
-    keys, count = x.sum(axis=1), int(min(count, len(x)))
+    # A number for each row. With irrational weights, rounded rows that differ do not share one.
+    keys = (x * np.geomspace(1, np.e, x.shape[1])).sum(axis=1)
+    count = int(min(count, len(x)))
     while True:
         rows = np.linspace(0, len(x) - 1, count, dtype=int)
         if (np.diff(keys[rows]) == 0).sum() <= MOST_COPIES * count:
