@@ -35,7 +35,7 @@ __all__ = [
     "as_draws",
     "read_draws",
 ]
-__version__ = "0.5.1"
+__version__ = "0.5.2"
 
 _MODULES = (
     *("rejection", "gibbs", "metropolis", "product", "fusion", "finite"),

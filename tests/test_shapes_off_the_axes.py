@@ -16,6 +16,7 @@ from pmc_ref.fusion._blocks import Blocks
 from pmc_ref.fusion._candidates import best_candidate
 from pmc_ref.fusion._fitted import Integrand
 from pmc_ref.fusion._splines import SplineFit
+from pmc_ref.fusion._storage import MAX_KNOTS
 from pmc_ref.fusion._warp import Warp
 from tests.tolerance import FALSE_ALARM, agrees, covers
 
@@ -140,6 +141,32 @@ def test_a_peak_between_the_knots_of_a_spline_is_not_lost(p, rng):
     summaries = [fusion.summarize(rng.permutation(x), rng=rng) for x in samples]
     points = Integrand(summaries, [], None).integrate(rng)
     assert points.weights @ (abs(points.x[:, 0] - 4) < 0.01) > 0.5
+
+
+def test_a_spline_has_knots_enough_to_place_a_very_narrow_peak(rng):
+    """A product of K like factors is √K times narrower, so it feels where the spline's top is."""
+    u = rng.laplace(size=3000)
+    u[:600] = rng.normal(4, 1e-4, 600)
+    knots = SplineFit(u, Blocks.deal(u[:, None], len(u), 1), -np.inf, np.inf).spline.knots
+    assert (abs(knots - 4) < 2e-4).sum() >= 6
+
+
+def test_a_spline_of_many_narrow_peaks_still_fits_in_a_file(rng):
+    u = rng.normal(rng.choice(rng.normal(size=40), 200_000), 1e-5)
+    u[::5] = rng.normal(size=40_000)
+    fit = SplineFit(u, Blocks.deal(u[:, None], len(u), 1), -np.inf, np.inf)
+    assert len(fit.knots) <= MAX_KNOTS
+
+
+def test_the_outline_of_a_warped_mixture_shows_the_modes_of_its_splines(rng):
+    x = rng.normal(size=(4000, 3))
+    x[:, 0] = rng.laplace(rng.choice([-8, 0, 8], 4000))
+    x[rng.random(4000) < 0.1, 1:] *= 0.03
+    summary = fusion.summarize(x, rng=rng)
+    assert summary.method.startswith("warped mixture")
+    outline = summary._fit.outline
+    shares = [outline.weights @ (abs(outline.means[:, 0] - mode) < 2) for mode in (-8, 0, 8)]
+    assert min(shares) > 0.25
 
 
 def test_a_spline_of_very_narrow_peaks_has_unit_mass(rng):

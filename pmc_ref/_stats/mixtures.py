@@ -175,7 +175,7 @@ class Mixture:
 
     def without_copies(self) -> Mixture:
         """Give each component's weight to the heaviest one that it nearly copies: one within a
-        standard deviation, and of at most twice or half its volume.
+        standard deviation, and with from half to twice its volume.
 
         Near copies of one mode would otherwise crowd the lighter modes out of a long product.
         """

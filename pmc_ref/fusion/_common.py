@@ -63,9 +63,8 @@ def second_opinions(
     if len(samples) < 2:  # echoes together hold no more than one of them does
         return []
     opinions = _common_peaks(samples, terms)
-    if (
-        terms[0].outline.means.shape[1] > 1
-    ):  # on a line, the flexible splines add up a shape already
+    # On a line, the flexible splines add up a common shape already.
+    if terms[0].outline.means.shape[1] > 1:
         opinions.append(_common_shape(samples, rng))
     return [opinion for opinion in opinions if opinion]
 

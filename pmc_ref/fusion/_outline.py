@@ -27,10 +27,8 @@ def outline(warp: Warp, model: Tilted, draws: Array) -> Mixture:
     """
     x, p = draws[:: 1 + len(draws) // MOST_DRAWS], draws.shape[1]
     trace = warp.trace(x)
-    shares, log_density = (
-        _modes(warp, model, trace),
-        model.log_density(trace.z) + trace.log_jacobian,
-    )
+    shares = _modes(warp, model, trace)
+    log_density = model.log_density(trace.z) + trace.log_jacobian
     rough = _groups(x, shares)
     parts = [(rough.weights, rough.means, rough.covs)]
     for members in shares > 0.5:

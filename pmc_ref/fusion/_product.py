@@ -201,7 +201,7 @@ class Product:
         leaked = self._model_error and self._model_error.outside()[bad].all()
         if leaked and not np.isinf(values).any() and weights[bad].sum() < 1e-5:
             return np.asarray(values[np.where(bad, np.argmin(bad), np.arange(len(bad)))])
-        worst = np.argmax(bad * weights)
+        worst = np.argmax(np.where(bad, weights, -1))
         raise PMCError(
             f"h returned {show(values[worst])} at the point {show(x[worst])}; it must be "
             "finite wherever the product has mass",

@@ -21,9 +21,11 @@ MOST_DROP = 300
 #: It falls by at most this much from one knot to the next. The quadrature would miss the mass at
 #: the top of a steeper fall, and the fit could then raise that knot without paying for it.
 STEEPEST = 20
-#: An interval is halved if its log density is this far above a neighbour's, which no smooth shape
-#: has, and if it holds so many draws that the rise is over four standard errors.
+#: An interval is halved if its log density is this far above a neighbour's, which smooth shapes are
+#: only in their thin tails, and if it holds so many draws that the rise is hardly chance.
 SHARP_RISE, MANY_DRAWS = 1.5, 12
+#: Halving stops short of this many knots. Time grows like their cube, and a file limits them.
+MOST_KNOTS = 400
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
 
@@ -240,7 +242,7 @@ def _knots(distinct: Array, counts: Array, size: int, low: float, high: float) -
     for end, inner, bound in (0, 5, low), (-1, -6, high):
         step = distinct[end] - distinct[inner]
         knots[end] = bound if abs(bound - distinct[end]) < abs(step) else distinct[end] + step / 10
-    return _graded(_sharpened(_graded(np.unique(knots)), distinct))
+    return _sharpened(_graded(np.unique(knots)), distinct)
 
 
 def _sharpened(knots: Array, distinct: Array) -> Array:
@@ -251,9 +253,11 @@ def _sharpened(knots: Array, distinct: Array) -> Array:
         counts = np.diff(starts)
         rises = np.diff(np.log((counts + 1) / np.diff(knots)))
         is_coarse = np.maximum(np.r_[0, rises], np.r_[-rises, 0]) > SHARP_RISE
-        if not (is_coarse := is_coarse & (counts >= MANY_DRAWS)).any():
-            return knots
-        knots = np.union1d(knots, distinct[(starts[:-1] + counts // 2)[is_coarse]])
+        middles = (starts[:-1] + counts // 2)[is_coarse & (counts >= MANY_DRAWS)]
+        finer = np.union1d(knots, distinct[middles])
+        if not len(middles) or len(_graded(finer)) > MOST_KNOTS:
+            return _graded(knots)
+        knots = finer
 
 
 def _graded(knots: Array) -> Array:
