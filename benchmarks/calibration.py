@@ -125,6 +125,7 @@ def main():
     parser.add_argument("--solids", action="store_true", help="balls, shells, copulas, spikes")
     parser.add_argument("--composite", action="store_true", help="blocks of columns, side by side")
     parser.add_argument("--metropolis", action="store_true", help="draw by a random walk")
+    parser.add_argument("--family", default="", help="only the problems that have this one")
     parser.add_argument("--ordinary", action="store_true", help="skip the largest and smallest")
     parser.add_argument("--rows", type=Path, help="a file that keeps each problem's result")
     parser.add_argument("--worst", type=int, default=5, help="how many of the worst to list")
@@ -149,6 +150,8 @@ def main():
         problem = random_products.problem(seed, **kind)
         if options.metropolis:
             problem = replace(problem, sampler="metropolis")
+        if options.family not in problem.hidden.name:
+            continue
         if options.ordinary and not problem.is_ordinary:
             continue
         if not (row := done.get(seed)):

@@ -10,6 +10,7 @@ from pmc_ref import OverlapError, fusion, product
 from pmc_ref._stats.echoes import are_echoes
 from pmc_ref.fusion import _choice
 from pmc_ref.fusion._blocks import Blocks
+from pmc_ref.fusion._candidates import Candidate
 from pmc_ref.fusion._common import FittedDraws, Term, _common_peaks
 from pmc_ref.fusion._plane import fit_plane
 from pmc_ref.fusion._warp import Warp
@@ -131,6 +132,17 @@ def test_gaussian_factors_get_no_wider_error_bar_from_being_pooled(rng):
 
     widened = sum(ratio() > 1.3 for _ in range(12))
     assert widened <= stats.binom.isf(1e-7, 12, 0.02)
+
+
+def test_gaussian_factors_in_many_columns_have_no_common_peak(rng):
+    """The search uses only a few of the draws, and a frame fitted to those would flatter a peak."""
+    samples = {}
+    for k, x in enumerate(rng.normal(size=(2, 4000, 100))):
+        blocks = Blocks.deal(x, len(x), 16)
+        plain = Candidate(Warp.identity(100), {}, 0.0)
+        samples[k] = FittedDraws(x, len(x), _choice._fit_polynomial(plain, blocks, rng))
+    terms = [Term(None, sample.own.fit.outline) for sample in samples.values()]
+    assert not any(_common_peaks(samples, terms))
 
 
 def test_factors_that_share_a_seed_are_not_pooled(rng):

@@ -146,6 +146,12 @@ class Mixture:
         likelihood = float((counts * log_density).sum())
         return Mixture(sizes / sizes.sum(), means, covs, self.df), likelihood
 
+    def as_gaussian(self) -> Mixture:
+        """Return the one Gaussian that has this Gaussian mixture's mean and covariance."""
+        between = from_shares(self.means, self.weights[None])
+        within = np.tensordot(self.weights, self.covs, 1)
+        return Mixture(np.ones(1), between.means, between.covs + within)
+
     def beside(self, other: Mixture, share: float) -> Mixture:
         """Return the mixture in which the components of `other` have this `share` of the weight."""
         weights = np.append((1 - share) * self.weights, share * other.weights)

@@ -116,7 +116,11 @@ def _common_peaks(samples: dict[int, FittedDraws], terms: Sequence[Term]) -> lis
     """
     most = SEARCH_SIZE / sum(s.x.shape[1] for s in samples.values()) + 2
     few = [s.x[distinct_rows(s.x, min(s.effective, most))] for s in samples.values()]
-    frame, in_place, centred = gaussian(np.vstack(few)), {}, {}
+    # The frame rests on all the draws, as the fits do. One made for the few would beat them there.
+    means = np.array([s.x.mean(axis=0) for s in samples.values()])
+    covs = np.array([gaussian(s.x).covs[0] for s in samples.values()])
+    sizes = np.array([len(draws) for draws in few])
+    frame, in_place, centred = Mixture(sizes / sizes.sum(), means, covs).as_gaussian(), {}, {}
     for draws, (k, sample) in zip(few, samples.items(), strict=True):
         fit, _, log_total = sample.own
         in_place[k] = partial(_in_frame, frame, sample.own)

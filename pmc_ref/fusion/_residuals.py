@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pmc_ref._core.checks import Array
-from pmc_ref._core.linalg import whitener
 from pmc_ref.fusion._fit import Fit
 
 
@@ -25,11 +24,8 @@ class Residuals:
     @classmethod
     def of(cls, fit: Fit, log_total: float) -> Residuals:
         """Return the coordinates in which the model's base has zero mean and unit covariance."""
-        base = fit.model.base
-        mean = base.weights @ base.means
-        offsets = base.means - mean
-        cov = np.tensordot(base.weights, base.covs, 1) + (base.weights * offsets.T) @ offsets
-        return cls(fit, log_total, mean, whitener(np.linalg.cholesky(cov)))
+        frame = fit.model.base.as_gaussian()
+        return cls(fit, log_total, frame.means[0], frame.whiteners[0])
 
     def turned(self, rotation: Array) -> Residuals:
         """Return these coordinates after a `rotation`."""
