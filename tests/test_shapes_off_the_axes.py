@@ -141,6 +141,9 @@ def test_a_peak_between_the_knots_of_a_spline_is_not_lost(p, rng):
     summaries = [fusion.summarize(rng.permutation(x), rng=rng) for x in samples]
     points = Integrand(summaries, [], None).integrate(rng)
     assert points.weights @ (abs(points.x[:, 0] - 4) < 0.01) > 0.5
+    with suppress(OverlapError):
+        median = fusion.fuse([rng.permutation(x) for x in samples], rng=rng).quantiles([0.5])
+        assert abs(median.value[0, 0] - 4) < 0.01
 
 
 def test_a_spline_has_knots_enough_to_place_a_very_narrow_peak(rng):

@@ -204,10 +204,10 @@ def _missed_peak(
     The draws `x` are searched after the warp, where the columns that a peak leaves alone are
     Gaussian. Those that are searched are worth `effective` independent ones.
     """
-    z, log_density = Residuals.of(fit, log_total)(x)
-    few, axes = _few(x), list(fit.warp.splines)
-    if not (peak := find_peak(z[few], log_density[few], len(z[few]) / effective, axes)):
+    residuals, few = Residuals.of(fit, log_total), x[_few(x)]
+    if not (peak := find_peak(*residuals(few), len(few) / effective, list(fit.warp.splines))):
         return None, 0.0
+    z, log_density = residuals(x)
     return peak.shares(z, log_density), peak.divergence(z, log_density)
 
 

@@ -6,8 +6,8 @@ what they show is no part of the estimate: it is a second opinion, which can wid
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from math import comb
 from typing import NamedTuple
 
@@ -32,12 +32,18 @@ from pmc_ref.fusion._residuals import Residuals
 POOLED_NUMBERS = 500_000
 
 
-class FittedDraws(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class FittedDraws:
     """A factor's draws as they were fitted, their worth, and their `own` fit."""
 
     x: Array
     effective: float
     own: Scored
+
+    @cached_property
+    def moments(self) -> Mixture:
+        """The Gaussian with the draws' mean and covariance."""
+        return gaussian(self.x)
 
 
 class Term(NamedTuple):
@@ -74,7 +80,7 @@ def _common_shape(numbered: dict[int, FittedDraws], rng: np.random.Generator) ->
     # 1. Standardise each factor's draws, turning them as little as possible, and pool them.
     samples = list(numbered.values())
     p = samples[0].x.shape[1]
-    means, covs = [s.x.mean(axis=0) for s in samples], [np.cov(s.x.T, ddof=0) for s in samples]
+    means, covs = [s.moments.means[0] for s in samples], [s.moments.covs[0] for s in samples]
     typical = whitener(np.linalg.cholesky(np.mean(covs, axis=0)))
     whiteners = [inverse_root(typical @ cov @ typical.T) @ typical for cov in covs]
     standard = [(s.x - m) @ w.T for s, m, w in zip(samples, means, whiteners, strict=True)]
@@ -109,7 +115,7 @@ def _placed(fit: Fit, mean: Array, w: Array) -> Term:
 
 
 def _common_peaks(samples: dict[int, FittedDraws], terms: Sequence[Term]) -> list[Opinion]:
-    """Lend the factors a narrow peak that their fits all miss.
+    """Lend the factors a narrow peak that their fits miss.
 
     It may be in one place for all, as a prior's spike is. Or it may move with each factor, as part
     of a shape that they share. Either would blur the other, so each has its own search.
@@ -117,8 +123,8 @@ def _common_peaks(samples: dict[int, FittedDraws], terms: Sequence[Term]) -> lis
     most = SEARCH_SIZE / sum(s.x.shape[1] for s in samples.values()) + 2
     few = [s.x[distinct_rows(s.x, min(s.effective, most))] for s in samples.values()]
     # The frame rests on all the draws, as the fits do. One made for the few would beat them there.
-    means = np.array([s.x.mean(axis=0) for s in samples.values()])
-    covs = np.array([gaussian(s.x).covs[0] for s in samples.values()])
+    means = np.vstack([s.moments.means for s in samples.values()])
+    covs = np.vstack([s.moments.covs for s in samples.values()])
     sizes = np.array([len(draws) for draws in few])
     frame, in_place, centred = Mixture(sizes / sizes.sum(), means, covs).as_gaussian(), {}, {}
     for draws, (k, sample) in zip(few, samples.items(), strict=True):

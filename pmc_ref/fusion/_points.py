@@ -1,6 +1,6 @@
 """Importance sampling's result: weighted points, their error bars, and when to trust them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -50,13 +50,14 @@ class WeightedPoints:
         rows = np.flatnonzero(log_weights > log_weights.max() - NO_WEIGHT)
         return cls(x[rows], log_weights[rows], rows * REPLICATES // len(x), len(x), settled, source)
 
-    def with_unweighted(self, x: Array) -> WeightedPoints:
-        """Add the points `x`, with no weight, so that functions are evaluated there too."""
+    def with_unweighted(self, others: Sequence[WeightedPoints]) -> WeightedPoints:
+        """Add the points of `others`, with no weight, so that functions are evaluated there too."""
+        added = sum(len(other.x) for other in others)
         return replace(
             self,
-            x=np.vstack([self.x, x]),
-            log_weights=np.pad(self.log_weights, (0, len(x)), constant_values=-np.inf),
-            replicate=np.pad(self.replicate, (0, len(x))),
+            x=np.vstack([self.x, *(other.x for other in others)]),
+            log_weights=np.pad(self.log_weights, (0, added), constant_values=-np.inf),
+            replicate=np.pad(self.replicate, (0, added)),
         )
 
     @cached_property

@@ -67,11 +67,11 @@ class FitUncertainty:
         points: WeightedPoints,
         opinions: Sequence[WeightedPoints],
     ) -> None:
-        parts = [points, *opinions]
-        points = points.with_unweighted(np.vstack([part.x for part in parts])[len(points.x) :])
+        weights = linalg.block_diag(*(part.weights for part in (points, *opinions)))
+        points = points.with_unweighted(opinions)
         self.factors, self.share, self.box, self.points = factors, share, box, points
         #: What each opinion would add to the points' weights.
-        self.changes = linalg.block_diag(*(part.weights for part in parts))[1:] - points.weights
+        self.changes = weights[1:] - weights[0]
         #: Whether each factor has no draws near each point, ``(K, n)``.
         self.unseen = np.array([fit.unseen(points.x[:, order]) for fit, order, _ in factors])
 
